@@ -1,0 +1,6 @@
+//! The tree alone, on paused time.
+#![allow(clippy::unwrap_used)]
+
+mod batcher;
+mod chore;
+mod supervisor;

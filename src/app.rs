@@ -1,0 +1,61 @@
+//! Wires the parts together: the database, the supervision tree and memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foundation_actors::Tree;
+use tokio::sync::SetOnce;
+
+use crate::config::Config;
+use crate::db::{Database, migrate};
+use crate::memory::Memory;
+
+/// After this, callers are served by keyword while the model's download goes on.
+const MODEL_PATIENCE: Duration = Duration::from_secs(45);
+
+pub struct App {
+    pub database: Database,
+    pub memory: Arc<Memory>,
+    pub tree: Tree,
+}
+
+/// An app that may still be starting. Servers answer at once, and only tool calls wait for it.
+pub type Starting = Arc<SetOnce<App>>;
+
+impl App {
+    pub async fn open(config: &Config) -> anyhow::Result<Self> {
+        let database = Database::open(config).await?;
+        let opened = async {
+            migrate::prepare(&database.pool, config.database.auto_migrate).await?;
+            let tree = Tree::start().await?;
+            anyhow::Ok((
+                Memory::open(config, database.pool.clone(), &tree).await?,
+                tree,
+            ))
+        };
+        match opened.await {
+            Ok((memory, tree)) => Ok(Self {
+                database,
+                memory: Arc::new(memory),
+                tree,
+            }),
+            Err(error) => {
+                database.close().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits for the local model, so that the first recall is not by keyword only.
+    pub async fn warm_up(&self) {
+        let memory = Arc::clone(&self.memory);
+        let loading = tokio::spawn(async move { memory.vectors().warm_up().await });
+        let _ = tokio::time::timeout(MODEL_PATIENCE, loading).await;
+    }
+
+    pub async fn close(&self) {
+        self.tree.stop();
+        self.memory.flush().await;
+        self.database.close().await;
+    }
+}

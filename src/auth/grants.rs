@@ -1,0 +1,79 @@
+//! What a caller may do. Every operation takes these and checks them itself.
+
+use crate::text::normalize::normalize;
+
+/// Exact names, `prefix*` patterns, or `*` for all.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Namespaces(Vec<String>);
+
+impl Namespaces {
+    pub fn all() -> Self {
+        Self(vec!["*".to_owned()])
+    }
+
+    pub fn new(patterns: &[String]) -> Result<Self, String> {
+        let star_inside = |it: &String| it.strip_suffix('*').unwrap_or(it).contains('*');
+        if patterns.is_empty() || patterns.iter().any(star_inside) {
+            return Err(
+                "expected names, or prefixes that end in *, with commas between".to_owned(),
+            );
+        }
+        Ok(Self(
+            patterns.iter().map(|pattern| normalize(pattern)).collect(),
+        ))
+    }
+
+    pub fn patterns(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.0
+            .iter()
+            .any(|pattern| match pattern.strip_suffix('*') {
+                Some(prefix) => namespace.starts_with(prefix),
+                None => namespace == pattern,
+            })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grants {
+    pub may_write: bool,
+    pub namespaces: Namespaces,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    #[error("This credential is read-only")]
+    ReadOnly,
+    // The name is left out: it may be that of an atom the caller knows only by id.
+    #[error("This credential is not granted that namespace")]
+    Namespace,
+}
+
+impl Grants {
+    /// For whoever runs the process: the terminal, a stdio client, background work.
+    pub fn owner() -> Self {
+        Self {
+            may_write: true,
+            namespaces: Namespaces::all(),
+        }
+    }
+
+    pub fn check_read(&self, namespace: &str) -> Result<(), Denied> {
+        self.namespaces
+            .covers(namespace)
+            .then_some(())
+            .ok_or(Denied::Namespace)
+    }
+
+    pub fn check_may_write(&self) -> Result<(), Denied> {
+        self.may_write.then_some(()).ok_or(Denied::ReadOnly)
+    }
+
+    pub fn check_write(&self, namespace: &str) -> Result<(), Denied> {
+        self.check_may_write()?;
+        self.check_read(namespace)
+    }
+}

@@ -1,0 +1,102 @@
+//! The admin key and the read-only key.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use subtle::ConstantTimeEq;
+
+use super::Grants;
+use crate::config::{Config, Secret};
+use crate::{crypto, files};
+
+pub struct Keys {
+    known: Vec<([u8; 32], Grants)>,
+    /// Where the admin key is kept, if Foundation made it.
+    pub admin_file: Option<PathBuf>,
+}
+
+pub fn key_file(config: &Config) -> anyhow::Result<PathBuf> {
+    Ok(config.storage.data_dir()?.join("admin.key"))
+}
+
+impl Keys {
+    /// With no admin key configured, reads the one in the data directory or makes it.
+    pub fn load(config: &Config) -> anyhow::Result<Self> {
+        let auth = &config.auth;
+        let (mut admin_key, mut admin_file) = (auth.admin_key.clone(), None);
+        if admin_key.is_none() {
+            let stored = key_file(config).and_then(|file| Ok((read_or_make(&file)?, file)));
+            match stored {
+                Ok((key, file)) => (admin_key, admin_file) = (Some(key), Some(file)),
+                // A server that was given only other credentials needs no writable disk.
+                Err(error) if auth.read_only_key.is_some() => {
+                    tracing::warn!(error = format!("{error:#}"), "there is no admin key");
+                }
+                Err(error) => {
+                    return Err(
+                        error.context("set FOUNDATION_ADMIN_KEY, or let Foundation make a key")
+                    );
+                }
+            }
+        }
+        ensure!(
+            admin_key != auth.read_only_key,
+            "FOUNDATION_READ_ONLY_KEY must differ from the admin key"
+        );
+        let keys = [
+            (admin_key.as_ref(), true, &auth.admin_namespaces),
+            (
+                auth.read_only_key.as_ref(),
+                false,
+                &auth.read_only_namespaces,
+            ),
+        ];
+        let known = keys.into_iter().filter_map(|(key, may_write, namespaces)| {
+            let namespaces = namespaces.clone();
+            Some((
+                crypto::sha256(key?.expose()),
+                Grants {
+                    may_write,
+                    namespaces,
+                },
+            ))
+        });
+        Ok(Self {
+            known: known.collect(),
+            admin_file,
+        })
+    }
+
+    pub fn grants_of(&self, bearer: &str) -> Option<&Grants> {
+        let digest = crypto::sha256(bearer);
+        let found = self
+            .known
+            .iter()
+            .find(|(known, _)| known.ct_eq(&digest).into());
+        found.map(|(_, grants)| grants)
+    }
+}
+
+fn read_or_make(file: &Path) -> anyhow::Result<Secret> {
+    if !file.exists() {
+        let folder = file.parent().context("the key file has no folder")?;
+        files::create_private_dir(folder)?;
+        // A temporary file has mode 0600, and of two first starts only one can give it its name.
+        let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(fresh, "{}", crypto::random_token(32))?;
+        fresh.as_file().sync_all()?;
+        if let Err(error) = fresh.persist_noclobber(file) {
+            ensure!(file.exists(), "cannot write {}: {error}", file.display());
+        }
+    }
+    let text = std::fs::read_to_string(file);
+    let key = text.with_context(|| format!("cannot read {}", file.display()))?;
+    let key = crate::text::normalize::trim(&key);
+    ensure!(
+        !key.is_empty(),
+        "{} is empty: delete it to get a new key",
+        file.display()
+    );
+    Ok(Secret::new(key.to_owned()))
+}

@@ -1,0 +1,7 @@
+//! Who is calling, and what they may do.
+
+mod grants;
+mod keys;
+
+pub use grants::{Denied, Grants, Namespaces};
+pub use keys::{Keys, key_file};

@@ -1,0 +1,112 @@
+//! `serve` and `stdio`: answer at once, start the app behind, and leave cleanly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::app::{App, Starting};
+use crate::auth::Grants;
+use crate::config::{Config, LogFormat};
+use crate::{http, mcp};
+
+/// How long requests in hand may take once the process is told to stop.
+const DRAIN: Duration = Duration::from_secs(10);
+
+pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()> + Send + use<>> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+pub async fn http(config: &Config, no_auth: bool) -> anyhow::Result<()> {
+    let (app, stop) = (Starting::default(), stop_signal()?.shared());
+    let listener = http::Listener::bind(config, no_auth).await?;
+    announce(config, &listener)?;
+    let serving = async {
+        tokio::select! {
+            served = listener.serve(config, Arc::clone(&app), stop.clone()) => served,
+            () = stop.clone().then(|()| tokio::time::sleep(DRAIN)) => Ok(()),
+        }
+    };
+    run_beside_app(config, &app, serving).await
+}
+
+pub async fn stdio(config: &Config) -> anyhow::Result<()> {
+    let (app, stop) = (Starting::default(), stop_signal()?);
+    let server = mcp::Server::new(config, Arc::clone(&app), Some(Grants::owner()));
+    let serving = async {
+        tokio::select! {
+            served = mcp::stdio::serve(server, config.server.max_request_bytes) => served,
+            () = stop => Ok(()),
+        }
+    };
+    run_beside_app(config, &app, serving).await
+}
+
+async fn run_beside_app(
+    config: &Config,
+    slot: &Starting,
+    serving: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    let opening = App::open(config);
+    tokio::pin!(serving, opening);
+    let app = tokio::select! {
+        app = &mut opening => app?,
+        served = &mut serving => {
+            // A start that is nearly done is seen through, so that PostgreSQL is not left running.
+            if let Ok(app) = tokio::time::timeout(DRAIN, opening).await {
+                app?.close().await;
+            }
+            return served;
+        }
+    };
+    tokio::select! {
+        () = app.warm_up() => {}
+        served = &mut serving => {
+            app.close().await;
+            return served;
+        }
+    }
+    match &app.database.embedded {
+        Some(server) => tracing::info!(database = %server.cluster_dir().display(), "ready"),
+        None => tracing::info!("ready"),
+    }
+    let _ = slot.set(app);
+    let served = serving.await;
+    slot.wait().await.close().await;
+    served
+}
+
+fn announce(config: &Config, listener: &http::Listener) -> anyhow::Result<()> {
+    let url = format!("http://{}{}", listener.address, config.server.path);
+    let key = match listener.keys.as_ref().map(|keys| &keys.admin_file) {
+        None => "none needed (--no-auth)".to_owned(),
+        Some(Some(file)) => format!(
+            "in {}; send it as `Authorization: Bearer KEY`",
+            file.display()
+        ),
+        Some(None) => "as configured; send it as `Authorization: Bearer KEY`".to_owned(),
+    };
+    let data = match config.database.url {
+        Some(_) => "in the PostgreSQL at DATABASE_URL".to_owned(),
+        None => format!("in {}", config.storage.data_dir()?.display()),
+    };
+    match config.logging.format {
+        LogFormat::Json => tracing::info!(url, key, data, "listening"),
+        LogFormat::Text => eprintln!(
+            "Foundation {} is listening at {url}\n  Key      {key}\n  Data     {data}\n  \
+             Connect  foundation connect claude-code --http   (or codex, cursor, gemini-cli)",
+            env!("CARGO_PKG_VERSION")
+        ),
+    }
+    Ok(())
+}

@@ -1,0 +1,249 @@
+//! Merges the layers and remembers where each value came from.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use figment::providers::{Format, Toml};
+use figment::value::{Dict, Map, Value};
+use figment::{Figment, Metadata, Profile, Provider};
+use serde::Serialize;
+
+use super::settings::SPECS;
+use super::values::Setting;
+
+pub(super) struct Spec {
+    pub key: &'static str,
+    pub default: &'static str,
+    /// The first that is set wins.
+    pub variables: &'static [&'static str],
+    pub project: bool,
+}
+
+/// Where settings are looked for.
+#[derive(Default)]
+pub struct Sources {
+    pub home: Option<PathBuf>,
+    pub project: Option<PathBuf>,
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Sources {
+    pub fn of_process() -> Self {
+        let text = |it: std::ffi::OsString| it.to_string_lossy().into_owned();
+        Self {
+            home: std::env::home_dir(),
+            project: std::env::current_dir().ok(),
+            environment: std::env::vars_os()
+                .map(|(name, it)| (text(name), text(it)))
+                .collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Effective {
+    pub key: &'static str,
+    pub variable: &'static str,
+    /// Secrets are already hidden.
+    pub value: String,
+    /// `default`, a file's path or `$VARIABLE`.
+    pub origin: String,
+}
+
+/// Values by dotted key, from one origin.
+struct Layer {
+    origin: String,
+    values: Dict,
+}
+
+impl Provider for Layer {
+    fn metadata(&self) -> Metadata {
+        Metadata::named(self.origin.clone())
+    }
+
+    fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
+        Ok(Profile::Default.collect(self.values.clone()))
+    }
+}
+
+pub(super) struct Layers {
+    merged: Figment,
+    effective: Vec<Effective>,
+    warnings: Vec<String>,
+    faults: Vec<String>,
+}
+
+/// figment reads dots as nesting, and these layers are flat.
+fn flat(key: &str) -> String {
+    key.replace('.', "/")
+}
+
+impl Layers {
+    pub fn read(sources: &Sources) -> anyhow::Result<Self> {
+        let mut layers = Self {
+            merged: Figment::new(),
+            effective: Vec::new(),
+            warnings: Vec::new(),
+            faults: Vec::new(),
+        };
+        let defaults = SPECS
+            .iter()
+            .map(|spec| (flat(spec.key), spec.default.into()));
+        layers.add("default".to_owned(), defaults.collect());
+
+        let user_file = sources
+            .home
+            .as_ref()
+            .map(|home| home.join(".foundry-mcp.toml"));
+        if let Some(file) = user_file.as_ref().filter(|file| file.exists()) {
+            layers.add_file(file, |_| true)?;
+        }
+        let project_file = (sources.project.iter())
+            .flat_map(|project| {
+                ["foundry-mcp.toml", ".foundry-mcp.toml"].map(|it| project.join(it))
+            })
+            .find(|file| file.exists());
+        let real = |file: &Option<PathBuf>| file.as_ref().and_then(|it| it.canonicalize().ok());
+        if let Some(file) = project_file
+            .as_ref()
+            .filter(|_| real(&project_file) != real(&user_file))
+        {
+            layers.add_file(file, |spec| spec.project)?;
+        }
+
+        for spec in SPECS {
+            for variable in spec.variables.iter().rev() {
+                let text = sources.environment.get(*variable).map(|text| text.trim());
+                // Compose files pass unset variables as empty ones. An empty host list means "any".
+                if let Some(text) = text.filter(|it| !it.is_empty() || *variable == "ALLOWED_HOSTS")
+                {
+                    layers.add(
+                        format!("${variable}"),
+                        [(flat(spec.key), text.into())].into(),
+                    );
+                }
+            }
+        }
+        Ok(layers)
+    }
+
+    fn add(&mut self, origin: String, values: Dict) {
+        self.merged = std::mem::take(&mut self.merged).merge(Layer { origin, values });
+    }
+
+    fn add_file(&mut self, file: &Path, may_set: impl Fn(&Spec) -> bool) -> anyhow::Result<()> {
+        let origin = file.display().to_string();
+        let text =
+            std::fs::read_to_string(file).with_context(|| format!("cannot read {origin}"))?;
+        let table: Dict = Toml::from_str(&text).map_err(|error| {
+            // The library's own message quotes the line, which may hold a secret.
+            let before = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            anyhow::anyhow!(
+                "{origin}, line {line}: {}",
+                error.message().replace('\n', ": ")
+            )
+        })?;
+        let mut found = Vec::new();
+        flatten("", table, &mut found);
+        let mut values = Dict::new();
+        for (key, value) in found {
+            match SPECS.iter().find(|spec| spec.key == key) {
+                Some(spec) if may_set(spec) => drop(values.insert(flat(&key), value)),
+                Some(spec) => self.warnings.push(format!(
+                    "{origin}: {key} is ignored, because a project's file may not set it; \
+                     use ~/.foundry-mcp.toml or {}",
+                    spec.variables[0]
+                )),
+                None => self.warnings.push(format!(
+                    "{origin}: unknown key {key}; the nearest known key is {}",
+                    nearest(&key)
+                )),
+            }
+        }
+        self.add(origin, values);
+        Ok(())
+    }
+
+    /// The value of `key`. A bad one is noted and its default returned, so all faults show at once.
+    pub fn take<T: Setting>(
+        &mut self,
+        key: &'static str,
+        check: impl Fn(T) -> Result<T, String>,
+    ) -> T {
+        let spec = SPECS
+            .iter()
+            .find(|spec| spec.key == key)
+            .expect("keys come from the table");
+        let origin = self
+            .merged
+            .find_metadata(&flat(key))
+            .map(|it| it.name.to_string());
+        let origin = origin.unwrap_or_default();
+        let text = self
+            .merged
+            .find_value(&flat(key))
+            .map(|it| as_text(&it))
+            .unwrap_or_default();
+        let value = T::parse(&text).and_then(check).unwrap_or_else(|expected| {
+            let shown = if T::SECRET {
+                String::new()
+            } else {
+                format!(" = {text:?}")
+            };
+            self.faults
+                .push(format!("{origin}: {key}{shown}: {expected}"));
+            T::parse(spec.default).expect("defaults are valid")
+        });
+        self.effective.push(Effective {
+            key,
+            variable: spec.variables[0],
+            value: value.show(),
+            origin,
+        });
+        value
+    }
+
+    pub fn finish(self) -> anyhow::Result<(Vec<Effective>, Vec<String>)> {
+        if !self.faults.is_empty() {
+            bail!("bad configuration\n  {}", self.faults.join("\n  "));
+        }
+        Ok((self.effective, self.warnings))
+    }
+}
+
+fn flatten(prefix: &str, table: Dict, found: &mut Vec<(String, Value)>) {
+    for (name, value) in table {
+        match value {
+            Value::Dict(_, inner) => flatten(&format!("{prefix}{name}."), inner, found),
+            value => found.push((format!("{prefix}{name}"), value)),
+        }
+    }
+}
+
+/// Files and variables go through the same parsers, so both accept the same spellings.
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::String(_, text) => text.trim().to_owned(),
+        Value::Array(_, items) => items.iter().map(as_text).collect::<Vec<_>>().join(","),
+        other => serde_json::to_string(other).unwrap_or_default(),
+    }
+}
+
+fn nearest(unknown: &str) -> &'static str {
+    let unknown = unknown.to_lowercase();
+    let leaf = |key: &str| key.rsplit('.').next().unwrap_or(key).to_owned();
+    let likeness = |spec: &Spec| {
+        let between = strsim::normalized_damerau_levenshtein;
+        let as_key = between(&unknown, spec.key) + between(&leaf(&unknown), &leaf(spec.key));
+        as_key.max(2.0 * between(&leaf(&unknown), &spec.variables[0].to_lowercase()))
+    };
+    let nearest = SPECS
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    nearest.map_or("", |spec| spec.key)
+}

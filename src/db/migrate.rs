@@ -1,0 +1,162 @@
+//! Ordered migrations, one transaction each, under the advisory lock that Foundation MCP 0.3 uses.
+
+use anyhow::{Context, ensure};
+use sqlx::{Connection, PgConnection, PgPool};
+
+struct Migration {
+    name: &'static str,
+    sql: &'static str,
+}
+
+macro_rules! migrations {
+    ($($number:literal $name:literal),* $(,)?) => {
+        &[$(Migration {
+            name: $name,
+            sql: include_str!(concat!("../../migrations/", $number, "_", $name, ".sql")),
+        }),*]
+    };
+}
+
+const MIGRATIONS: &[Migration] = migrations![
+    "0001" "core-atom-schema",
+    "0002" "oauth",
+    "0003" "feedback-jobs-and-namespace-grants",
+    "0004" "adaptive-retrieval-indexes",
+    "0005" "maintenance-hardening",
+    "0006" "atom-lifecycle-states",
+    "0007" "revisions-and-history",
+];
+
+pub const LATEST: i32 = MIGRATIONS.len() as i32;
+/// The oldest schema version whose programs can still use a database at `LATEST`.
+const OLDEST_READER: i32 = 6;
+
+/// The highest migration applied, or 0.
+pub async fn version(connection: &mut PgConnection) -> sqlx::Result<i32> {
+    if !has_table(connection, "foundation_schema").await? {
+        return Ok(0);
+    }
+    let highest = sqlx::query_scalar("SELECT coalesce(max(version), 0) FROM foundation_schema");
+    highest.fetch_one(connection).await
+}
+
+/// Migrates if allowed, and refuses a schema that this program cannot use.
+pub async fn prepare(pool: &PgPool, may_migrate: bool) -> anyhow::Result<()> {
+    let found = version(&mut *pool.acquire().await?).await?;
+    if found < LATEST {
+        ensure!(
+            may_migrate,
+            "the database is at schema version {found} and this program needs {LATEST}; \
+             AUTO_MIGRATE is off, so run `foundation migrate`"
+        );
+        return up_to(pool, LATEST).await;
+    }
+    let oldest: Option<i32> =
+        sqlx::query_scalar("SELECT max(oldest_reader) FROM foundation_schema")
+            .fetch_one(pool)
+            .await?;
+    ensure!(
+        oldest.unwrap_or(0) <= LATEST,
+        "the database is at schema version {found}, which this program (version {LATEST}) is too \
+         old to use; upgrade Foundation"
+    );
+    Ok(())
+}
+
+pub async fn up_to(pool: &PgPool, target: i32) -> anyhow::Result<()> {
+    // Detached, so that the session and its lock end however this function does.
+    let mut connection = pool.acquire().await?.detach();
+    sqlx::raw_sql(
+        "SET client_min_messages = warning;
+         SELECT pg_advisory_lock(hashtext('foundation-mcp-schema-v1'))",
+    )
+    .execute(&mut connection)
+    .await?;
+    sqlx::raw_sql(
+        "CREATE TABLE IF NOT EXISTS foundation_schema (
+             version int PRIMARY KEY, name text, applied_at timestamptz NOT NULL DEFAULT now()
+         );
+         ALTER TABLE foundation_schema ADD COLUMN IF NOT EXISTS name text",
+    )
+    .execute(&mut connection)
+    .await?;
+    if version(&mut connection).await? == 0 {
+        baseline(&mut connection).await?;
+    }
+    let applied = version(&mut connection).await?;
+    let wanted = (1..=target)
+        .zip(MIGRATIONS)
+        .filter(|(number, _)| *number > applied);
+    for (number, migration) in wanted {
+        let done = apply(&mut connection, number, migration).await;
+        done.map_err(|error| anyhow::anyhow!("{error}"))
+            .with_context(|| {
+                let need = if number == 1 {
+                    " (it needs pgvector, and the right to create extensions)"
+                } else {
+                    ""
+                };
+                format!("migration {number} {} failed{need}", migration.name)
+            })?;
+    }
+    Ok(connection.close().await?)
+}
+
+async fn apply(
+    connection: &mut PgConnection,
+    number: i32,
+    migration: &Migration,
+) -> sqlx::Result<()> {
+    let mut transaction = connection.begin().await?;
+    sqlx::raw_sql(migration.sql)
+        .execute(&mut *transaction)
+        .await?;
+    record(&mut transaction, number, migration.name).await?;
+    if number == LATEST {
+        sqlx::query("UPDATE foundation_schema SET oldest_reader = $2 WHERE version = $1")
+            .bind(number)
+            .bind(OLDEST_READER)
+            .execute(&mut *transaction)
+            .await?;
+    }
+    transaction.commit().await
+}
+
+/// Recognises a database from before migrations were recorded.
+async fn baseline(connection: &mut PgConnection) -> anyhow::Result<()> {
+    if !has_table(connection, "atoms").await? {
+        return Ok(());
+    }
+    let known: bool = sqlx::query_scalar(
+        "SELECT array_agg(attname::text) @> '{namespace, content, normalized_content, content_hash,
+                search_document, version, access_count}'
+         FROM pg_attribute WHERE attrelid = 'atoms'::regclass",
+    )
+    .fetch_one(&mut *connection)
+    .await?;
+    ensure!(
+        known,
+        "this database has an atoms table that is not Foundation's; use another database"
+    );
+    let mut transaction = connection.begin().await?;
+    record(&mut transaction, 1, "legacy-core-baseline").await?;
+    if has_table(&mut transaction, "oauth_tokens").await? {
+        record(&mut transaction, 2, "legacy-oauth-baseline").await?;
+    }
+    Ok(transaction.commit().await?)
+}
+
+async fn record(connection: &mut PgConnection, version: i32, name: &str) -> sqlx::Result<()> {
+    let insert = sqlx::query("INSERT INTO foundation_schema (version, name) VALUES ($1, $2)");
+    insert
+        .bind(version)
+        .bind(name)
+        .execute(connection)
+        .await
+        .map(drop)
+}
+
+async fn has_table(connection: &mut PgConnection, name: &str) -> sqlx::Result<bool> {
+    let exists = sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL");
+    exists.bind(name).fetch_one(connection).await
+}

@@ -1,0 +1,120 @@
+//! PostgreSQL: the connection pool, migrations, and the server that Foundation runs for itself.
+
+pub mod embedded;
+pub mod migrate;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use backon::{ConstantBuilder, Retryable};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, Postgres, Transaction};
+
+use crate::config::Config;
+
+const OLDEST_SUPPORTED_MAJOR: u32 = 16;
+/// How long a request waits for a database that is restarting.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// An open database. The embedded server stays up for as long as any process holds one.
+pub struct Database {
+    pub pool: PgPool,
+    pub embedded: Option<embedded::Server>,
+}
+
+impl Database {
+    /// Connects, starting the embedded server if no `DATABASE_URL` is set. Does not migrate.
+    pub async fn open(config: &Config) -> anyhow::Result<Self> {
+        let (options, embedded) = match &config.database.url {
+            Some(url) => (outside_options(url.expose())?, None),
+            None => {
+                let server = embedded::Server::join(&config.storage).await?;
+                (server.connect_options(), Some(server))
+            }
+        };
+        let options = options
+            .application_name("foundation")
+            .disable_statement_logging();
+        // One plain connection first, since the pool would hide the cause behind a timeout.
+        let reached = check_server(&options).await;
+        let pool = PgPoolOptions::new()
+            .max_connections(config.database.pool_size)
+            .acquire_timeout(PATIENCE)
+            .idle_timeout(Duration::from_secs(60))
+            .test_before_acquire(false)
+            .before_acquire(|connection, seen| {
+                Box::pin(async move {
+                    let fresh = seen.idle_for < Duration::from_secs(1);
+                    Ok(fresh || connection.ping().await.is_ok())
+                })
+            })
+            .connect_lazy_with(options);
+        let database = Self { pool, embedded };
+        if let Err(error) = reached {
+            database.close().await;
+            return Err(error);
+        }
+        Ok(database)
+    }
+
+    /// Stops the embedded server too, if this is the last process to leave.
+    pub async fn close(&self) {
+        let _ = tokio::time::timeout(PATIENCE, self.pool.close()).await;
+        if let Some(server) = &self.embedded
+            && let Err(error) = server.leave().await
+        {
+            tracing::warn!(error = format!("{error:#}"), "PostgreSQL was left running");
+        }
+    }
+}
+
+fn outside_options(url: &str) -> anyhow::Result<PgConnectOptions> {
+    let expected = "DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:5432/DATABASE";
+    ensure!(
+        url.starts_with("postgresql://") || url.starts_with("postgres://"),
+        expected
+    );
+    url.parse().context(expected)
+}
+
+async fn check_server(options: &PgConnectOptions) -> anyhow::Result<()> {
+    let place = format!("{}:{}", options.get_host(), options.get_port());
+    let connecting = outlasting_restart(|| PgConnection::connect_with(options));
+    let connection = (tokio::time::timeout(3 * PATIENCE, connecting).await)
+        .map_err(|_| anyhow::anyhow!("no answer"))
+        .and_then(|connected| connected.map_err(|error| anyhow::anyhow!("{error}")))
+        .with_context(|| format!("cannot connect to PostgreSQL at {place}; check DATABASE_URL"))?;
+    let major = connection.server_version_num().unwrap_or(u32::MAX) / 10_000;
+    connection.close().await?;
+    ensure!(
+        major >= OLDEST_SUPPORTED_MAJOR,
+        "the server at {place} is PostgreSQL {major}; Foundation needs {OLDEST_SUPPORTED_MAJOR} or newer"
+    );
+    Ok(())
+}
+
+/// Whether the server went away, rather than objected.
+pub fn is_disconnection(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(_) => true,
+        sqlx::Error::Database(error) => error.code().is_some_and(|code| code.starts_with("57P0")),
+        _ => false,
+    }
+}
+
+/// Repeats `attempt` while the server restarts. Only for what is safe to repeat.
+pub async fn outlasting_restart<T, F>(attempt: impl FnMut() -> F) -> sqlx::Result<T>
+where
+    F: Future<Output = sqlx::Result<T>>,
+{
+    let pause = Duration::from_millis(50);
+    let attempts = ConstantBuilder::new()
+        .with_delay(pause)
+        .with_max_times(PATIENCE.div_duration_f32(pause) as usize);
+    attempt.retry(attempts).when(is_disconnection).await
+}
+
+pub async fn begin(pool: &PgPool) -> sqlx::Result<Transaction<'static, Postgres>> {
+    // Deciding under a lock is sound only if each statement sees what committed before it.
+    outlasting_restart(|| pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")).await
+}

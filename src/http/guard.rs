@@ -1,0 +1,89 @@
+//! What every request passes: a request id, and checks of `Host` and `Origin` against DNS rebinding.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use hyper::StatusCode;
+use hyper::header::{HOST, HeaderValue, ORIGIN};
+use hyper::http::uri::Authority;
+use tracing::Instrument;
+use url::Url;
+
+use super::refusal;
+use crate::config::Server;
+
+const REQUEST_ID: &str = "x-request-id";
+
+pub struct Guard {
+    /// Lowercase, without brackets or ports.
+    hosts: Vec<String>,
+    any_host: bool,
+}
+
+fn bare(host: &str) -> String {
+    let without_port = host
+        .parse::<Authority>()
+        .map_or_else(|_| host.to_owned(), |it| it.host().to_owned());
+    without_port.trim_matches(['[', ']']).to_ascii_lowercase()
+}
+
+impl Guard {
+    pub fn new(server: &Server) -> Self {
+        let public = server.public_base_url.iter().filter_map(Url::host_str);
+        let bound =
+            Some(server.host.as_str()).filter(|host| !matches!(*host, "0.0.0.0" | "::" | "[::]"));
+        let hosts = server
+            .allowed_hosts
+            .iter()
+            .map(String::as_str)
+            .chain(public)
+            .chain(bound);
+        Self {
+            hosts: hosts.map(bare).collect(),
+            any_host: server.allowed_hosts.is_empty(),
+        }
+    }
+
+    fn objection(&self, request: &Request) -> Option<&'static str> {
+        let header = |name| {
+            request
+                .headers()
+                .get(name)
+                .map(|value: &HeaderValue| value.to_str().unwrap_or_default())
+        };
+        if !self.any_host && !header(HOST).is_some_and(|host| self.hosts.contains(&bare(host))) {
+            return Some("This Host is not allowed; add it to ALLOWED_HOSTS");
+        }
+        // Even where any Host may be named, a page from elsewhere has no business here.
+        let origin = Url::parse(header(ORIGIN)?).ok();
+        let is_ours = origin
+            .as_ref()
+            .and_then(Url::host_str)
+            .is_some_and(|host| self.hosts.contains(&bare(host)));
+        (!is_ours).then_some("This Origin is not allowed; add its host to ALLOWED_HOSTS")
+    }
+}
+
+pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let given = request
+        .headers()
+        .get(REQUEST_ID)
+        .and_then(|id| id.to_str().ok());
+    let id = given
+        .filter(|id| (1..=128).contains(&id.len()))
+        .map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
+    let span = tracing::info_span!("request", request_id = id);
+    let mut response = match guard.objection(&request) {
+        Some(objection) => refusal(StatusCode::FORBIDDEN, objection),
+        None => next.run(request).instrument(span.clone()).await,
+    };
+    span.in_scope(|| tracing::debug!(status = response.status().as_u16(), "answered"));
+    response.headers_mut().extend(
+        HeaderValue::from_str(&id)
+            .ok()
+            .map(|id| (hyper::header::HeaderName::from_static(REQUEST_ID), id)),
+    );
+    response
+}

@@ -1,0 +1,29 @@
+//! Foundation: long-term memory for AI agents, over MCP.
+//!
+//! Imports point one way: `cli`, `http`, `mcp` → `app` → `memory` → `providers`, `db`, `text`.
+
+pub mod app;
+pub mod auth;
+pub mod cli;
+pub mod config;
+mod crypto;
+pub mod db;
+mod files;
+mod http;
+mod mcp;
+pub mod memory;
+mod progress;
+pub mod providers;
+mod telemetry;
+pub mod text;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded_cases() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        cases: 128,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,95 @@
+//! A tool: its listing, and a function from typed arguments to a JSON result.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rmcp::model::{JsonObject, ToolAnnotations};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::arguments;
+use crate::app::Starting;
+use crate::auth::Grants;
+use crate::memory::{self, Memory};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hint {
+    /// Exactly these tools are open to read-only credentials.
+    ReadOnly,
+    Destructive,
+    Idempotent,
+    OpenWorld,
+}
+
+pub enum Failure {
+    Arguments(String),
+    Memory(memory::Error),
+}
+
+impl From<memory::Error> for Failure {
+    fn from(error: memory::Error) -> Self {
+        Self::Memory(error)
+    }
+}
+
+/// What a tool's function works with.
+pub struct Call {
+    pub memory: Arc<Memory>,
+    pub grants: Grants,
+}
+
+type Reply = BoxFuture<'static, Result<String, Failure>>;
+
+pub struct Tool {
+    pub listing: rmcp::model::Tool,
+    run: Box<dyn Fn(Starting, Grants, JsonObject) -> Reply + Send + Sync>,
+}
+
+impl Tool {
+    pub fn new<A, R, F>(
+        name: &'static str,
+        hints: &[Hint],
+        description: &'static str,
+        run: fn(Call, A) -> F,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Serialize,
+        F: Future<Output = memory::Result<R>> + Send + 'static,
+    {
+        let schema = Arc::new(arguments::schema_of::<A>());
+        let is_read_only = hints.contains(&Hint::ReadOnly);
+        let annotations = ToolAnnotations::new()
+            .read_only(is_read_only)
+            .destructive(hints.contains(&Hint::Destructive))
+            .idempotent(hints.contains(&Hint::Idempotent))
+            .open_world(hints.contains(&Hint::OpenWorld));
+        let listing = rmcp::model::Tool::new(name, description, Arc::clone(&schema))
+            .with_annotations(annotations);
+        let run = move |app: Starting, grants: Grants, given: JsonObject| {
+            let schema = Arc::clone(&schema);
+            let reply = async move {
+                if !is_read_only {
+                    grants.check_may_write().map_err(memory::Error::from)?;
+                }
+                let arguments = (arguments::read(&schema, given)).map_err(|fault| {
+                    Failure::Arguments(format!("Invalid arguments for {name}: {fault}"))
+                })?;
+                let memory = Arc::clone(&app.wait().await.memory);
+                let result = run(Call { memory, grants }, arguments).await?;
+                Ok(serde_json::to_string(&result).expect("results have string keys"))
+            };
+            reply.boxed()
+        };
+        Self {
+            listing,
+            run: Box::new(run),
+        }
+    }
+
+    pub fn call(&self, app: Starting, grants: Grants, arguments: JsonObject) -> Reply {
+        (self.run)(app, grants, arguments)
+    }
+}

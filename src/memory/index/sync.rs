@@ -1,0 +1,188 @@
+//! Brings a cached namespace up to the database's revision.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foundation_actors::chore::Chore;
+use futures_util::TryStreamExt;
+use sqlx::{PgPool, Row};
+use uuid::Uuid;
+
+use super::{Entry, Shard};
+use crate::db;
+use crate::memory::vectors::Embedding;
+use crate::providers::embedding::Model;
+
+/// Relations at least this heavy bring their other end into a context.
+const STRONG_RELATION: f64 = 0.65;
+/// Below every stored revision, including the 0 of atoms from before schema 7.
+const NOTHING: i64 = -1;
+
+/// A namespace's latest revision.
+#[derive(sqlx::FromRow)]
+pub struct Head {
+    pub namespace: String,
+    revision: i64,
+    /// Revisions compare only within an epoch. A restore or a truncation gives the table a new
+    /// file, and a failover or a recovery to an earlier time starts a new server.
+    epoch: String,
+}
+
+macro_rules! select_heads {
+    ($rest:literal) => {
+        concat!(
+            "SELECT namespace, revision,
+                 concat(pg_relation_filenode('atoms'), ' ', extract(epoch FROM pg_postmaster_start_time())) AS epoch ",
+            $rest
+        )
+    };
+}
+
+pub async fn heads(pool: &PgPool, namespace: Option<&str>) -> sqlx::Result<Vec<Head>> {
+    let query = || match namespace {
+        Some(name) => sqlx::query_as(select_heads!(
+            "FROM namespace_revisions WHERE namespace = $1"
+        ))
+        .bind(name),
+        None => sqlx::query_as(select_heads!("FROM namespace_revisions ORDER BY namespace")),
+    };
+    db::outlasting_restart(|| query().fetch_all(pool)).await
+}
+
+#[derive(sqlx::FromRow)]
+struct Changes {
+    #[sqlx(flatten)]
+    head: Head,
+    pruned_through: i64,
+    removed: Vec<Uuid>,
+}
+
+pub struct Cached {
+    pub shard: Shard,
+    namespace: Arc<str>,
+    revision: i64,
+    epoch: String,
+}
+
+impl Cached {
+    pub fn empty(namespace: &str) -> Self {
+        Self {
+            shard: Shard::default(),
+            namespace: namespace.into(),
+            revision: NOTHING,
+            epoch: String::new(),
+        }
+    }
+
+    pub fn is_at(&self, head: &Head) -> bool {
+        self.revision == head.revision && self.epoch == head.epoch
+    }
+
+    /// If this is cancelled the revision stays behind, and the next call applies the changes again.
+    pub async fn catch_up(
+        &mut self,
+        pool: &PgPool,
+        model: Option<&Model>,
+        seen: &Head,
+    ) -> sqlx::Result<()> {
+        if self.is_at(seen) {
+            return Ok(());
+        }
+        // Read again, since `seen` may be older than what another request has just loaded.
+        let changes: Option<Changes> = sqlx::query_as(select_heads!(
+            ", pruned_through, ARRAY(
+                 SELECT atom_id FROM atom_removals WHERE namespace = $1 AND revision > $2 AND $2 >= 0
+             ) AS removed FROM namespace_revisions WHERE namespace = $1"
+        ))
+        .bind(&*self.namespace)
+        .bind(self.revision)
+        .fetch_optional(pool)
+        .await?;
+        let Some(Changes {
+            head,
+            pruned_through,
+            removed,
+        }) = changes
+        else {
+            *self = Self::empty(&self.namespace);
+            return Ok(());
+        };
+        let has_gap = head.epoch != self.epoch
+            || head.revision < self.revision
+            || pruned_through > self.revision;
+        let is_sparse = self.shard.slots() > 2 * self.shard.atoms() + 1000;
+        // A rebuild goes aside, so that a request that found the old state current never sees half.
+        if has_gap || is_sparse {
+            let mut rebuilt = Self::empty(&self.namespace);
+            rebuilt.load_changed(pool, model).await?;
+            self.shard = rebuilt.shard;
+        } else if head.revision > self.revision {
+            removed.into_iter().for_each(|id| self.shard.remove(id));
+            self.load_changed(pool, model).await?;
+        }
+        (self.revision, self.epoch) = (head.revision, head.epoch);
+        Ok(())
+    }
+
+    async fn load_changed(&mut self, pool: &PgPool, model: Option<&Model>) -> sqlx::Result<()> {
+        let mut rows = sqlx::query(
+            "SELECT id, content, summary, tags, kind, status, importance, confidence, access_count,
+                 last_accessed_at, expires_at, created_at, updated_at,
+                 coalesce(stated_at, created_at) AS stated_at, coalesce(sequence, 0) AS sequence,
+                 hashtextextended(coalesce(nullif(source, '{}')::text, piece_of::text), 0) AS thread,
+                 CASE WHEN embedding_provider = $3 AND embedding_model = $4
+                     AND embedding_dimensions = coalesce($5, embedding_dimensions) THEN embedding END AS embedding,
+                 (SELECT coalesce(avg(signal), 0)::float4 FROM atom_feedback
+                  WHERE atom_id = atoms.id AND created_at > now() - interval '365 days') AS feedback,
+                 (SELECT json_agg(link ORDER BY weight DESC, atom) FROM (
+                      SELECT to_atom_id AS atom, relation_type AS relation, weight
+                      FROM atom_relations WHERE from_atom_id = atoms.id
+                      UNION ALL
+                      SELECT from_atom_id, relation_type, weight FROM atom_relations WHERE to_atom_id = atoms.id
+                  ) AS link WHERE weight >= $6) AS links
+             FROM atoms WHERE namespace = $1 AND revision > $2",
+        )
+        .bind(self.namespace.to_string())
+        .bind(self.revision)
+        .bind(model.map(|model| &model.provider))
+        .bind(model.map(|model| &model.name))
+        .bind(model.and_then(|model| model.dimensions))
+        .bind(STRONG_RELATION)
+        .fetch(pool);
+        while let Some(row) = rows.try_next().await? {
+            let vector: Option<Embedding> = row.try_get("embedding")?;
+            self.shard.insert(
+                Entry::from_row(&self.namespace, &row)?,
+                vector.as_ref().map(Embedding::as_slice),
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Forgets old removals. An index that is further behind than those is rebuilt.
+pub struct RemovalPruner(pub PgPool);
+
+impl Chore for RemovalPruner {
+    async fn run(&self) -> Duration {
+        // Locked namespaces are skipped, so this never takes part in a deadlock.
+        let pruned = sqlx::query(
+            "WITH free AS (
+                 SELECT namespace FROM namespace_revisions
+                 WHERE namespace IN (SELECT namespace FROM atom_removals WHERE created_at < now() - interval '1 day')
+                 FOR UPDATE SKIP LOCKED
+             ), pruned AS (
+                 DELETE FROM atom_removals
+                 WHERE namespace IN (SELECT namespace FROM free) AND created_at < now() - interval '1 day'
+                 RETURNING namespace, revision
+             )
+             UPDATE namespace_revisions SET pruned_through = greatest(pruned_through, latest)
+             FROM (SELECT namespace AS name, max(revision) AS latest FROM pruned GROUP BY 1) AS each
+             WHERE namespace = name",
+        );
+        if let Err(error) = pruned.execute(&self.0).await {
+            tracing::debug!(%error, "old removals will be pruned later");
+        }
+        Duration::from_secs(3600)
+    }
+}

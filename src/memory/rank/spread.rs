@@ -1,0 +1,43 @@
+//! The mean and deviation of a signal, which turn it into standard scores.
+
+/// Standard scores mean little among five atoms, so every namespace is padded with this many
+/// imagined atoms that have nothing to do with the query.
+const STRANGERS: f64 = 20.0;
+
+pub(super) struct Spread {
+    count: f64,
+    sum: f64,
+    squares: f64,
+}
+
+impl Spread {
+    pub fn among_strangers(mean: f32, deviation: f32) -> Self {
+        let (mean, deviation) = (f64::from(mean), f64::from(deviation));
+        Self {
+            count: STRANGERS,
+            sum: STRANGERS * mean,
+            squares: STRANGERS * (mean * mean + deviation * deviation),
+        }
+    }
+
+    pub fn add(&mut self, values: &[f32], allowed: &[bool]) {
+        for (&value, &allowed) in values.iter().zip(allowed) {
+            if allowed && value.is_finite() {
+                let value = f64::from(value);
+                self.count += 1.0;
+                self.sum += value;
+                self.squares += value * value;
+            }
+        }
+    }
+
+    pub fn standardiser(&self, least_deviation: f32) -> impl Fn(f32) -> f32 + use<> {
+        let mean = self.sum / self.count;
+        let deviation = (self.squares / self.count - mean * mean).max(0.0).sqrt() as f32;
+        let (mean, scale) = (
+            mean as f32,
+            deviation.max(least_deviation).max(1e-6).recip(),
+        );
+        move |value| (value - mean) * scale
+    }
+}

@@ -1,0 +1,247 @@
+//! The write transaction, and the few statements that every write is made of.
+//!
+//! A write locks its namespaces' revision rows first, in name order. From then on it sees every
+//! earlier write to them and no other can interleave, so duplicates and rivals cannot race.
+
+mod draft;
+mod insert;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use sqlx::types::Json;
+use sqlx::{PgExecutor, Postgres, Transaction};
+use uuid::Uuid;
+
+use super::atom::{Atom, Status, with_atom_columns};
+use super::vectors::Embedding;
+use super::{Error, Memory, Result};
+use crate::auth::Grants;
+use crate::db;
+pub(super) use draft::{Draft, Identity, wording_hash};
+
+/// What the audit trail calls each change.
+#[derive(Debug, Clone, Copy, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "kebab-case")]
+pub(super) enum Operation {
+    Create,
+    Deduplicate,
+    Update,
+    Archive,
+    Restore,
+    Supersede,
+}
+
+pub(super) struct Write<'a> {
+    memory: &'a Memory,
+    pub transaction: Transaction<'static, Postgres>,
+    events: Vec<(Operation, Option<Uuid>, Value)>,
+    left_unembedded: bool,
+}
+
+/// What changes beside an atom's own fields when it is saved.
+#[derive(Default)]
+pub(super) struct Saving<'a> {
+    pub embedding: Option<&'a Embedding>,
+    /// The text was asserted again, so it now counts as the newer among its rivals.
+    pub restated: bool,
+}
+
+pub(super) async fn lock_namespaces(
+    executor: impl PgExecutor<'_>,
+    names: &[&str],
+) -> sqlx::Result<()> {
+    let mut names = names.to_vec();
+    names.sort_unstable();
+    names.dedup();
+    let lock = sqlx::query("SELECT foundation_revision(name) FROM unnest($1::text[]) AS name");
+    lock.bind(names).execute(executor).await.map(drop)
+}
+
+/// The atoms that exist among `ids`, in that order.
+pub(super) async fn fetch(executor: impl PgExecutor<'_>, ids: &[Uuid]) -> sqlx::Result<Vec<Atom>> {
+    sqlx::query_as(with_atom_columns!(
+        "SELECT",
+        "FROM unnest($1::uuid[]) WITH ORDINALITY AS wanted (id, place) JOIN atoms USING (id) ORDER BY place"
+    ))
+    .bind(ids)
+    .fetch_all(executor)
+    .await
+}
+
+fn require_all(ids: &[Uuid], atoms: Vec<Atom>) -> Result<Vec<Atom>> {
+    match ids
+        .iter()
+        .find(|id| atoms.iter().all(|atom| atom.id != **id))
+    {
+        Some(missing) => Err(Error::NotFound(*missing)),
+        None => Ok(atoms),
+    }
+}
+
+impl Memory {
+    pub async fn get(&self, grants: &Grants, id: Uuid) -> Result<Atom> {
+        let ids = [id];
+        let found = db::outlasting_restart(|| fetch(&self.pool, &ids)).await?;
+        let atom = found.into_iter().next().ok_or(Error::NotFound(id))?;
+        grants.check_read(&atom.namespace)?;
+        Ok(atom)
+    }
+
+    pub(super) async fn write(&self, grants: &Grants, namespaces: &[&str]) -> Result<Write<'_>> {
+        grants.check_may_write()?;
+        namespaces
+            .iter()
+            .try_for_each(|namespace| grants.check_write(namespace))?;
+        let mut transaction = db::begin(&self.pool).await?;
+        lock_namespaces(&mut *transaction, namespaces).await?;
+        Ok(Write {
+            memory: self,
+            transaction,
+            events: Vec::new(),
+            left_unembedded: false,
+        })
+    }
+
+    /// A write that holds the namespaces of `ids` and `others`, with those atoms as they now are.
+    pub(super) async fn write_atoms(
+        &self,
+        grants: &Grants,
+        ids: &[Uuid],
+        others: &[&str],
+    ) -> Result<(Write<'_>, Vec<Atom>)> {
+        grants.check_may_write()?;
+        loop {
+            let seen = require_all(
+                ids,
+                db::outlasting_restart(|| fetch(&self.pool, ids)).await?,
+            )?;
+            let names = seen.iter().map(|atom| atom.namespace.as_str());
+            let names: Vec<&str> = names.chain(others.iter().copied()).collect();
+            let mut write = self.write(grants, &names).await?;
+            let atoms = require_all(ids, fetch(&mut *write.transaction, ids).await?)?;
+            // One that moved while we waited is under a lock that we do not hold.
+            if atoms
+                .iter()
+                .all(|atom| names.contains(&atom.namespace.as_str()))
+            {
+                return Ok((write, atoms));
+            }
+        }
+    }
+
+    pub(super) async fn write_atom(
+        &self,
+        grants: &Grants,
+        id: Uuid,
+        others: &[&str],
+    ) -> Result<(Write<'_>, Atom)> {
+        let (write, mut atoms) = self.write_atoms(grants, &[id], others).await?;
+        Ok((write, atoms.pop().ok_or(Error::NotFound(id))?))
+    }
+}
+
+impl Write<'_> {
+    /// Notes an audit event, which commits with the write. Details never hold a memory's text.
+    pub fn record(
+        &mut self,
+        operation: Operation,
+        atom: impl Into<Option<Uuid>>,
+        details: impl Serialize,
+    ) {
+        if self.memory.config.database.audit {
+            self.events.push((operation, atom.into(), json!(details)));
+        }
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        if !self.events.is_empty() {
+            let (operations, atoms, details): (Vec<_>, Vec<_>, Vec<_>) =
+                self.events.into_iter().collect();
+            sqlx::query(
+                "INSERT INTO atom_events (operation, atom_id, details)
+                 SELECT * FROM unnest($1::text[], $2::uuid[], $3::jsonb[])",
+            )
+            .bind(operations)
+            .bind(atoms)
+            .bind(details)
+            .execute(&mut *self.transaction)
+            .await?;
+        }
+        self.transaction.commit().await?;
+        if self.left_unembedded {
+            self.memory.backfill.ring();
+        }
+        Ok(())
+    }
+
+    /// Stores the atom's editable fields as its next version.
+    pub async fn save(&mut self, atom: &Atom, saving: Saving<'_>) -> Result<Atom> {
+        let model = self
+            .memory
+            .vectors
+            .model()
+            .filter(|_| saving.embedding.is_some());
+        let saved: Atom = sqlx::query_as(with_atom_columns!(
+            "UPDATE atoms SET namespace = $2, content = $3, normalized_content = $4, content_hash = $5,
+                 summary = $6, kind = $7, status = $8, importance = $9, confidence = $10, tags = $11,
+                 metadata = $12, source = $13, expires_at = $14, version = version + 1,
+                 stated_at = CASE WHEN $15 THEN clock_timestamp() ELSE stated_at END,
+                 embedding = coalesce($16, embedding),
+                 embedding_dimensions = coalesce(vector_dims($16), embedding_dimensions),
+                 embedding_provider = coalesce($17, embedding_provider),
+                 embedding_model = coalesce($18, embedding_model)
+             WHERE id = $1 RETURNING",
+            ""
+        ))
+        .bind(atom.id)
+        .bind(&atom.namespace)
+        .bind(&atom.content)
+        .bind(&atom.normalized_content)
+        .bind(&atom.content_hash)
+        .bind(&atom.summary)
+        .bind(atom.kind)
+        .bind(atom.status)
+        .bind(atom.importance)
+        .bind(atom.confidence)
+        .bind(&atom.tags)
+        .bind(Json(&atom.metadata))
+        .bind(Json(&atom.source))
+        .bind(atom.expires_at)
+        .bind(saving.restated)
+        .bind(saving.embedding)
+        .bind(model.map(|model| &model.provider))
+        .bind(model.map(|model| &model.name))
+        .fetch_one(&mut *self.transaction)
+        .await?;
+        self.left_unembedded |= saved.embedding_model.is_none();
+        Ok(saved)
+    }
+
+    /// Links `new` to the atom that it replaces, and retires that one if asked.
+    pub async fn supersede(&mut self, mut old: Atom, new: Uuid, retire: bool) -> Result<Atom> {
+        // Going back to an earlier value turns the old link around.
+        sqlx::query(
+            "WITH turned AS (
+                 DELETE FROM atom_relations
+                 WHERE from_atom_id = $2 AND to_atom_id = $1 AND relation_type = 'supersedes'
+             )
+             INSERT INTO atom_relations (from_atom_id, to_atom_id, relation_type, metadata)
+             VALUES ($1, $2, 'supersedes', '{\"managed_by\": \"atom_supersede\"}')
+             ON CONFLICT (from_atom_id, to_atom_id, relation_type) DO UPDATE SET updated_at = now()",
+        )
+        .bind(new)
+        .bind(old.id)
+        .execute(&mut *self.transaction)
+        .await?;
+        self.record(
+            Operation::Supersede,
+            new,
+            json!({"oldAtomID": old.id, "retired": retire}),
+        );
+        if !retire {
+            return Ok(old);
+        }
+        old.status = Status::Superseded;
+        self.save(&old, Saving::default()).await
+    }
+}

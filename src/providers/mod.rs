@@ -1,0 +1,5 @@
+//! Clients for models and outside services.
+
+pub mod embedding;
+mod hub;
+pub mod service;
