@@ -27,13 +27,19 @@ ALTER TABLE atoms
     -- Derived from the text and tags. A null wording_hash means that both are still to be derived.
     ADD COLUMN wording_hash bytea,
     ADD COLUMN slots text[],
+    -- One row that cannot be read would fail every search of its namespace, so it is refused instead.
+    ADD CONSTRAINT atoms_readable_check CHECK (
+        jsonb_typeof(metadata) = 'object' AND jsonb_typeof(source) = 'object'
+        AND least(created_at, updated_at, expires_at, last_accessed_at, stated_at) >= '0001-01-01 00:00Z'
+        AND greatest(created_at, updated_at, expires_at, last_accessed_at, stated_at) < '10000-01-01 00:00Z'
+    ) NOT VALID,
     -- Keeps a small vector in its row, which halves the cost of writing and reading it.
     SET (toast_tuple_target = 8160);
 
 CREATE SEQUENCE atoms_sequence_seq OWNED BY atoms.sequence;
 ALTER TABLE atoms ALTER COLUMN sequence SET DEFAULT nextval('atoms_sequence_seq');
 
-CREATE INDEX atoms_revision_idx ON atoms (namespace, revision);
+CREATE INDEX atoms_revision_idx ON atoms (namespace, revision, id);
 CREATE INDEX atoms_wording_idx ON atoms (namespace, wording_hash);
 CREATE INDEX atoms_slot_idx ON atoms USING gin (slots) WITH (fastupdate = off)
     WHERE slots IS NOT NULL AND status = 'active';
@@ -108,6 +114,9 @@ LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
     same_vector boolean;
 BEGIN
+    -- Plain SQL can write these, and they have an obvious meaning.
+    NEW.tags := array_remove(NEW.tags, NULL);
+    NEW.expires_at := nullif(NEW.expires_at, 'infinity');
     IF TG_OP = 'INSERT' OR (NEW.content, NEW.summary, NEW.tags) IS DISTINCT FROM (OLD.content, OLD.summary, OLD.tags) THEN
         -- Foundation MCP 0.3 searches this column when it shares the database.
         NEW.search_document := to_tsvector(

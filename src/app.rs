@@ -55,7 +55,7 @@ impl App {
 
     pub async fn close(&self) {
         self.tree.stop();
-        self.memory.flush().await;
+        self.memory.leave().await;
         self.database.close().await;
     }
 }

@@ -1,10 +1,12 @@
 //! Private folders and file locks, with errors that name the path.
 
 use std::fs::{DirBuilder, File};
+use std::io::{BufReader, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
 /// Creates what is missing of `path`, and leaves an existing folder's permissions alone.
 pub fn create_private_dir(path: &Path) -> anyhow::Result<()> {
@@ -33,4 +35,60 @@ pub fn open_private(path: &Path) -> anyhow::Result<File> {
 pub async fn lock(path: &Path) -> anyhow::Result<File> {
     let file = open_private(path)?;
     Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
+}
+
+/// A private file that takes its target's place only once it is whole and on disk.
+pub struct Draft {
+    file: tempfile::NamedTempFile,
+    folder: PathBuf,
+    target: PathBuf,
+}
+
+impl Draft {
+    pub fn beside(target: &Path) -> anyhow::Result<Self> {
+        // A link is followed, and a device or a folder must never be replaced by a file.
+        let target = target
+            .canonicalize()
+            .or_else(|_| std::path::absolute(target))?;
+        anyhow::ensure!(
+            target.is_file() || !target.exists(),
+            "{} is not a regular file",
+            target.display()
+        );
+        let folder = target.parent().unwrap_or(&target).to_owned();
+        let file = tempfile::NamedTempFile::new_in(&folder)
+            .with_context(|| format!("cannot write {}", target.display()))?;
+        Ok(Self {
+            file,
+            folder,
+            target,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    pub fn finish(self) -> anyhow::Result<()> {
+        self.file().sync_all()?;
+        self.file
+            .persist(&self.target)
+            .with_context(|| format!("cannot write {}", self.target.display()))?;
+        Ok(File::open(self.folder)?.sync_all()?)
+    }
+}
+
+/// The bytes as UTF-8 without a byte-order mark, whichever Unicode form that mark announced.
+pub fn decoded<R: Read>(bytes: R) -> BufReader<DecodeReaderBytes<R, Vec<u8>>> {
+    BufReader::with_capacity(
+        1 << 16,
+        DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes),
+    )
 }

@@ -12,6 +12,7 @@ mod files;
 mod http;
 mod mcp;
 pub mod memory;
+mod net;
 mod progress;
 pub mod providers;
 mod telemetry;

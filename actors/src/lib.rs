@@ -6,6 +6,8 @@
 pub mod batcher;
 pub mod chore;
 mod handle;
+pub mod ledger;
+pub mod scheduler;
 mod supervisor;
 
 pub use handle::{Handle, Refusal};

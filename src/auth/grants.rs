@@ -27,6 +27,15 @@ impl Namespaces {
         &self.0
     }
 
+    pub fn is_all(&self) -> bool {
+        self.0.iter().any(|pattern| pattern == "*")
+    }
+
+    /// For patterns from the database. Ones that are not valid grant nothing.
+    pub fn stored(patterns: &[String]) -> Self {
+        Self::new(patterns).unwrap_or(Self(Vec::new()))
+    }
+
     pub fn covers(&self, namespace: &str) -> bool {
         self.0
             .iter()
@@ -50,6 +59,8 @@ pub enum Denied {
     // The name is left out: it may be that of an atom the caller knows only by id.
     #[error("This credential is not granted that namespace")]
     Namespace,
+    #[error("This needs a credential that is granted every namespace")]
+    Restricted,
 }
 
 impl Grants {
@@ -66,6 +77,19 @@ impl Grants {
             .covers(namespace)
             .then_some(())
             .ok_or(Denied::Namespace)
+    }
+
+    pub fn check_unrestricted(&self) -> Result<(), Denied> {
+        self.namespaces
+            .is_all()
+            .then_some(())
+            .ok_or(Denied::Restricted)
+    }
+
+    /// For what changes the whole database.
+    pub fn check_operator(&self) -> Result<(), Denied> {
+        self.check_may_write()?;
+        self.check_unrestricted()
     }
 
     pub fn check_may_write(&self) -> Result<(), Denied> {

@@ -30,7 +30,7 @@ impl Keys {
             match stored {
                 Ok((key, file)) => (admin_key, admin_file) = (Some(key), Some(file)),
                 // A server that was given only other credentials needs no writable disk.
-                Err(error) if auth.read_only_key.is_some() => {
+                Err(error) if auth.read_only_key.is_some() || config.oauth.enabled => {
                     tracing::warn!(error = format!("{error:#}"), "there is no admin key");
                 }
                 Err(error) => {

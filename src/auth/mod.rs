@@ -2,6 +2,7 @@
 
 mod grants;
 mod keys;
+pub mod oauth;
 
 pub use grants::{Denied, Grants, Namespaces};
 pub use keys::{Keys, key_file};

@@ -67,8 +67,9 @@ impl Connect {
             .filter(|it| it.origin.starts_with('$'))
         {
             let is_for_http = setting.key.starts_with("auth.")
-                || (setting.key.starts_with("server.") && setting.key != "server.tool_profile");
-            if setting.value.contains("hidden") && !is_for_http {
+                || setting.key.starts_with("oauth.")
+                || (setting.key.starts_with("server.") && !setting.key.contains("tool"));
+            if setting.hidden && !is_for_http {
                 eprintln!(
                     "{} is secret and is left out: set {} in ~/.foundry-mcp.toml so that the client's process has it.",
                     setting.variable, setting.key

@@ -1,5 +1,7 @@
 //! `remember`, `recall`, `forget` and `reembed`.
 
+use std::time::Duration;
+
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use serde_json::json;
@@ -8,10 +10,11 @@ use uuid::Uuid;
 use super::{print, print_json, with_app};
 use crate::auth::Grants;
 use crate::config::Config;
+use crate::memory::backfill::Lacking;
 use crate::memory::context::Listing;
-use crate::memory::fields::{Content, Count, Namespace, Query};
+use crate::memory::fields::{Content, Count, Namespace, Query, Time, parse_moment};
 use crate::memory::remember::{self, Action, Report};
-use crate::memory::search::Search;
+use crate::memory::search::{Filter, Search};
 use crate::progress;
 use crate::text::size::Cost;
 
@@ -31,8 +34,11 @@ pub struct Remember {
 impl Remember {
     pub async fn run(self, config: &Config) -> anyhow::Result<()> {
         let text = match self.text.as_str() {
-            "-" => {
-                std::io::read_to_string(std::io::stdin()).context("cannot read standard input")?
+            "-" => std::io::read_to_string(crate::files::decoded(std::io::stdin()))
+                .context("cannot read standard input")?,
+            // A list may start with a hyphen, but a lone word that does is a mistyped option.
+            text if text.starts_with("--") && !text.contains(char::is_whitespace) => {
+                anyhow::bail!("unknown option {text}")
             }
             _ => self.text,
         };
@@ -50,10 +56,15 @@ impl Remember {
                     "Already stored as {}, which is current",
                     result.atom_id
                 )),
-                Action::Supersede { replaced, .. } => print(format!(
-                    "Remembered {}, which replaces {replaced}",
+                Action::Supersede {
+                    replaced_content, ..
+                } => print(format!(
+                    "Remembered {}, which replaces {replaced_content:?}",
                     result.atom_id
                 )),
+                Action::Resolve { status } | Action::Deprecate { status } => {
+                    print(format!("{} is now {status}", result.atom_id))
+                }
             })
         })
         .await
@@ -71,6 +82,9 @@ pub struct Recall {
     /// The most memories to show
     #[arg(long, default_value = "8")]
     limit: Count<1, 100, 10>,
+    /// Answer from what was current on this date, or at this time
+    #[arg(long, value_parser = parse_moment)]
+    as_of: Option<Time>,
     /// Print what memory_recall would return, and the atoms
     #[arg(long)]
     json: bool,
@@ -80,16 +94,26 @@ impl Recall {
     pub async fn run(self, config: &Config) -> anyhow::Result<()> {
         let query =
             Query::new(self.query.join(" ")).map_err(|fault| anyhow!("the query {fault}"))?;
+        let owner = Grants::owner();
         let search = Search {
             limit: self.limit,
+            filter: Filter {
+                as_of: self.as_of,
+                ..Filter::default()
+            },
             ..Search::new(query, self.namespace)
         };
         with_app(config, async |app| {
             app.warm_up().await;
+            // Someone who runs no server has nothing else to make up for a missed vector.
+            let backlog = app
+                .memory
+                .embed_lacking(&owner, None, Lacking::AnyVector, 32, |_| {});
+            let _ = tokio::time::timeout(Duration::from_secs(1), backlog).await;
             let budget = Cost::budget(1000 * self.limit.get().max(8), None);
             let found = app
                 .memory
-                .context(&Grants::owner(), search, budget, Listing::Atoms)
+                .context(&owner, search, budget, Listing::Atoms)
                 .await?;
             if self.json {
                 return print_json(&found);

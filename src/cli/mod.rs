@@ -3,8 +3,10 @@
 mod connect;
 mod doctor;
 mod memory;
+mod operator;
 mod serve;
 mod settings;
+mod transfer;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -14,6 +16,7 @@ use serde::Serialize;
 
 use crate::app::App;
 use crate::config::{self, Config, Sources, Transport};
+use crate::db::Database;
 use crate::telemetry;
 
 /// Long-term memory for AI agents, over MCP.
@@ -40,6 +43,16 @@ enum Command {
     Recall(memory::Recall),
     /// Stop recalling a memory
     Forget(memory::Forget),
+    /// Bring in exports, transcripts or notes
+    Import(transfer::Import),
+    /// Write memories as portable JSONL
+    Export(transfer::Export),
+    /// Bring in an atoms_db table, as the LEGACY_ settings describe
+    ImportLegacy {
+        /// Read and count, but store nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Switch the database to the configured embedding model
     Reembed,
     /// Print the set-up for an MCP client
@@ -52,6 +65,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    #[command(flatten)]
+    Operator(operator::Operator),
 }
 
 pub async fn run() -> ExitCode {
@@ -89,6 +104,10 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Remember(command) => command.run(config).await,
         Command::Recall(command) => command.run(config).await,
         Command::Forget(command) => command.run(config).await,
+        Command::Import(command) => command.run(config).await,
+        Command::Export(command) => command.run(config).await,
+        Command::ImportLegacy { dry_run } => transfer::import_legacy(config, dry_run).await,
+        Command::Operator(command) => command.run(config).await,
         Command::Reembed => memory::reembed(config).await,
         Command::Connect(command) => command.run(&loaded),
         Command::Config { json } => settings::show(&loaded.effective, json),
@@ -96,22 +115,38 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
     }
 }
 
-/// Opens the app for one command, and closes it however that ends.
 async fn with_app<T>(
     config: &Config,
     work: impl AsyncFnOnce(&App) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
+    while_open(App::open(config), App::close, work).await
+}
+
+/// For work that must see the database as it is, before any migration.
+async fn with_database<T>(
+    config: &Config,
+    work: impl AsyncFnOnce(&Database) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    while_open(Database::open(config), Database::close, work).await
+}
+
+/// Closes what was opened for one command, however that ends.
+async fn while_open<R, T>(
+    open: impl Future<Output = anyhow::Result<R>>,
+    close: impl AsyncFnOnce(&R),
+    work: impl AsyncFnOnce(&R) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let interrupted = serve::stop_signal()?;
     tokio::pin!(interrupted);
-    let app = tokio::select! {
-        app = App::open(config) => app?,
+    let opened = tokio::select! {
+        opened = open => opened?,
         () = &mut interrupted => anyhow::bail!("interrupted"),
     };
     let result = tokio::select! {
-        result = work(&app) => result,
+        result = work(&opened) => result,
         () = interrupted => Err(anyhow::anyhow!("interrupted")),
     };
-    app.close().await;
+    close(&opened).await;
     result
 }
 

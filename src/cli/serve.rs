@@ -1,5 +1,6 @@
 //! `serve` and `stdio`: answer at once, start the app behind, and leave cleanly.
 
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,16 +16,16 @@ use crate::{http, mcp};
 const DRAIN: Duration = Duration::from_secs(10);
 
 pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()> + Send + use<>> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+    // Under nohup there is no terminal, and a hang-up must stay ignored.
+    let hangup = std::io::stderr().is_terminal().then(SignalKind::hangup);
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()]
+        .into_iter()
+        .chain(hangup);
+    let signals: Vec<_> = kinds.map(signal).collect::<Result<_, _>>()?;
+    let waits = signals
+        .into_iter()
+        .map(|mut signal| async move { signal.recv().await }.boxed());
+    Ok(futures_util::future::select_all(waits).map(drop))
 }
 
 pub async fn http(config: &Config, no_auth: bool) -> anyhow::Result<()> {
@@ -80,6 +81,7 @@ async fn run_beside_app(
         Some(server) => tracing::info!(database = %server.cluster_dir().display(), "ready"),
         None => tracing::info!("ready"),
     }
+    app.memory.start_background_work(&app.tree).await;
     let _ = slot.set(app);
     let served = serving.await;
     slot.wait().await.close().await;

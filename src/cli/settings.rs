@@ -20,6 +20,7 @@ pub fn show(settings: &[Effective], json: bool) -> anyhow::Result<()> {
              variable,
              value,
              origin,
+             ..
          }| {
             let value = if value.is_empty() { "(not set)" } else { value };
             print(format!(

@@ -10,7 +10,7 @@ use figment::{Figment, Metadata, Profile, Provider};
 use serde::Serialize;
 
 use super::settings::SPECS;
-use super::values::Setting;
+use super::values::{HIDDEN, Setting};
 
 pub(super) struct Spec {
     pub key: &'static str,
@@ -47,6 +47,8 @@ pub struct Effective {
     pub variable: &'static str,
     /// Secrets are already hidden.
     pub value: String,
+    /// Something was hidden from the value.
+    pub hidden: bool,
     /// `default`, a file's path or `$VARIABLE`.
     pub origin: String,
 }
@@ -134,8 +136,10 @@ impl Layers {
 
     fn add_file(&mut self, file: &Path, may_set: impl Fn(&Spec) -> bool) -> anyhow::Result<()> {
         let origin = file.display().to_string();
-        let text =
-            std::fs::read_to_string(file).with_context(|| format!("cannot read {origin}"))?;
+        let text = std::fs::File::open(file)
+            .map(crate::files::decoded)
+            .and_then(std::io::read_to_string)
+            .with_context(|| format!("cannot read {origin}"))?;
         let table: Dict = Toml::from_str(&text).map_err(|error| {
             // The library's own message quotes the line, which may hold a secret.
             let before = error
@@ -144,7 +148,7 @@ impl Layers {
                 .unwrap_or_default();
             let line = before.matches('\n').count() + 1;
             anyhow::anyhow!(
-                "{origin}, line {line}: {}",
+                "{origin}, line {line}: this is not valid TOML. {}",
                 error.message().replace('\n', ": ")
             )
         })?;
@@ -153,6 +157,21 @@ impl Layers {
         let mut values = Dict::new();
         for (key, value) in found {
             match SPECS.iter().find(|spec| spec.key == key) {
+                // A path in a file means the same wherever the program is started.
+                Some(spec)
+                    if may_set(spec)
+                        && key.ends_with("_dir")
+                        && !as_text(&value).starts_with('~')
+                        && !as_text(&value).is_empty() =>
+                {
+                    values.insert(
+                        flat(&key),
+                        file.with_file_name(as_text(&value))
+                            .display()
+                            .to_string()
+                            .into(),
+                    );
+                }
                 Some(spec) if may_set(spec) => drop(values.insert(flat(&key), value)),
                 Some(spec) => self.warnings.push(format!(
                     "{origin}: {key} is ignored, because a project's file may not set it; \
@@ -202,6 +221,7 @@ impl Layers {
         self.effective.push(Effective {
             key,
             variable: spec.variables[0],
+            hidden: T::SECRET && value.show().contains(HIDDEN),
             value: value.show(),
             origin,
         });

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use url::Url;
 
 use super::layers::{Layers, Spec};
@@ -55,8 +56,10 @@ settings! {
         port: u16 = "8787", env [PORT];
         path: String = "/mcp", env [MCP_PATH], check route;
         tool_profile: ToolProfile = "balanced", env [MCP_TOOL_PROFILE];
+        expose_maintenance_tools: bool = "false", env [EXPOSE_MAINTENANCE_TOOLS];
+        trusted_proxies: Vec<IpNet> = "", env [TRUSTED_PROXIES];
         allowed_hosts: Vec<String> = "localhost,127.0.0.1,::1", env [ALLOWED_HOSTS];
-        public_base_url: Option<Url> = "", env [PUBLIC_BASE_URL];
+        public_base_url: Option<Url> = "", env [PUBLIC_BASE_URL], check if_set(origin);
         max_request_bytes: usize = "1048576", env [MAX_REQUEST_BYTES], check clamp(1024..=1 << 30);
         rate_limit_per_minute: u32 = "600", env [REQUEST_RATE_LIMIT_PER_MINUTE];
     }
@@ -65,6 +68,16 @@ settings! {
         read_only_key: Option<Secret> = "", env [FOUNDATION_READ_ONLY_KEY], check if_set(real_key);
         admin_namespaces: Namespaces = "*", env [FOUNDATION_ADMIN_NAMESPACES];
         read_only_namespaces: Namespaces = "*", env [FOUNDATION_READ_ONLY_NAMESPACES];
+    }
+    oauth: OAuth {
+        enabled: bool = "false", env [OAUTH_ENABLED];
+        login_password: Option<Secret> = "", env [OAUTH_LOGIN_PASSWORD], check if_set(real_key);
+        allow_dynamic_registration: bool = "true", env [OAUTH_ALLOW_DYNAMIC_REGISTRATION];
+        access_token_ttl_seconds: u32 = "3600", env [OAUTH_ACCESS_TOKEN_TTL_SECONDS], check within(60..=u32::MAX);
+        refresh_token_ttl_seconds: u32 = "2592000", env [OAUTH_REFRESH_TOKEN_TTL_SECONDS];
+        default_namespaces: Namespaces = "*", env [OAUTH_DEFAULT_NAMESPACES];
+        rate_limit_per_minute: u32 = "60", env [OAUTH_RATE_LIMIT_PER_MINUTE];
+        private_metadata_origins: Vec<String> = "", env [OAUTH_PRIVATE_METADATA_ORIGINS];
     }
     storage: Storage {
         data_dir: Option<PathBuf> = "", env [FOUNDRY_DATA_DIR];
@@ -92,6 +105,57 @@ settings! {
     openai: OpenAi {
         api_key: Option<Secret> = "", env [OPENAI_API_KEY];
         base_url: Url = "https://api.openai.com/v1", env [OPENAI_BASE_URL];
+    }
+    google: Google {
+        api_key: Option<Secret> = "", env [GOOGLE_API_KEY, GEMINI_API_KEY];
+        base_url: Url = "https://generativelanguage.googleapis.com/v1beta", env [GOOGLE_BASE_URL, GEMINI_BASE_URL];
+    }
+    openrouter: OpenRouter {
+        api_key: Option<Secret> = "", env [OPENROUTER_API_KEY];
+        base_url: Url = "https://openrouter.ai/api/v1", env [OPENROUTER_BASE_URL];
+        site_url: Option<String> = "", env [OPENROUTER_SITE_URL];
+        app_name: Option<String> = "", env [OPENROUTER_APP_NAME];
+    }
+    ollama: Ollama {
+        base_url: Url = "http://127.0.0.1:11434", env [OLLAMA_BASE_URL];
+    }
+    anthropic: Anthropic {
+        api_key: Option<Secret> = "", env [ANTHROPIC_API_KEY];
+        base_url: Url = "https://api.anthropic.com", env [ANTHROPIC_BASE_URL];
+    }
+    smart_model: SmartModel {
+        enabled: Switch = "auto", env [SMART_MODEL_ENABLED];
+        model: String = "gpt-5.6-luna", env [SMART_MODEL];
+        api: GenerationApi = "responses", env [SMART_MODEL_API];
+        api_key: Option<Secret> = "", env [SMART_MODEL_API_KEY];
+        base_url: Option<Url> = "", env [SMART_MODEL_BASE_URL];
+        max_input_characters: usize = "3200", env [SMART_MODEL_MAX_INPUT_CHARACTERS], check clamp(500..=20_000);
+        max_output_tokens: u32 = "320", env [SMART_MODEL_MAX_OUTPUT_TOKENS], check clamp(100..=2000);
+        long_input_threshold: usize = "900", env [SMART_MODEL_LONG_INPUT_THRESHOLD], check clamp(300..=10_000);
+        ambiguous_lexical_threshold: f32 = "0.62", env [SMART_MODEL_AMBIGUOUS_LEXICAL_THRESHOLD], check clamp(0.0..=1.0);
+        duplicate_lexical_threshold: f32 = "0.93", env [SMART_MODEL_DUPLICATE_LEXICAL_THRESHOLD], check clamp(0.0..=1.0);
+        cache_size: u64 = "2000", env [SMART_MODEL_CACHE_SIZE], check clamp(0..=100_000);
+        cache_ttl_seconds: u64 = "604800", env [SMART_MODEL_CACHE_TTL_SECONDS], check clamp(60..=1 << 31);
+        timeout_ms: u64 = "15000", env [SMART_MODEL_TIMEOUT_MS], check clamp(1000..=120_000);
+        daily_call_budget: u32 = "32", env [SMART_MODEL_DAILY_CALL_BUDGET];
+        daily_input_token_budget: u32 = "24000", env [SMART_MODEL_DAILY_INPUT_TOKEN_BUDGET];
+    }
+    maintenance: Maintenance {
+        enabled: bool = "false", env [MAINTENANCE_ENABLED];
+        interval_seconds: u32 = "3600", env [MAINTENANCE_INTERVAL_SECONDS], check clamp(60..=u32::MAX);
+        reembed_limit: usize = "100", env [MAINTENANCE_REEMBED_LIMIT], check clamp(0..=5000);
+        consolidation_limit: usize = "100", env [MAINTENANCE_CONSOLIDATION_LIMIT], check clamp(0..=5000);
+        archive_expired: bool = "false", env [MAINTENANCE_ARCHIVE_EXPIRED];
+        lease_seconds: u64 = "15", env [MAINTENANCE_LEASE_SECONDS], check clamp(2..=3600);
+    }
+    legacy: Legacy {
+        database_url: Option<Secret> = "", env [LEGACY_DATABASE_URL];
+        atoms_table: String = "atoms_db", env [LEGACY_ATOMS_TABLE];
+        namespace: String = "legacy", env [LEGACY_NAMESPACE];
+        batch_size: u32 = "500", env [LEGACY_BATCH_SIZE], check clamp(1..=5000);
+        dry_run: bool = "false", env [LEGACY_DRY_RUN];
+        atomic_batch: bool = "true", env [LEGACY_ATOMIC_BATCH];
+        resume_after_id: Option<i64> = "", env [LEGACY_RESUME_AFTER_ID];
     }
     huggingface: HuggingFace {
         endpoint: Url = "https://huggingface.co", env [HF_ENDPOINT];

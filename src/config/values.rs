@@ -4,9 +4,12 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use url::Url;
 
 use crate::auth::Namespaces;
+
+pub(super) const HIDDEN: &str = "hidden";
 
 pub trait Setting: Sized {
     const SECRET: bool = false;
@@ -33,6 +36,7 @@ macro_rules! from_str {
 from_str! {
     String: "expected text",
     u16: "expected a whole number from 0 to 65535",
+    i64: "expected a whole number",
     u32: "expected a whole number, 0 or more",
     u64: "expected a whole number, 0 or more",
     usize: "expected a whole number, 0 or more",
@@ -75,17 +79,30 @@ impl<T: Setting> Setting for Option<T> {
     }
 }
 
-impl Setting for Vec<String> {
+impl<T: Setting> Setting for Vec<T> {
     fn parse(text: &str) -> Result<Self, String> {
-        let items = text
-            .split(',')
+        text.split(',')
             .map(str::trim)
-            .filter(|item| !item.is_empty());
-        Ok(items.map(str::to_owned).collect())
+            .filter(|item| !item.is_empty())
+            .map(T::parse)
+            .collect()
     }
 
     fn show(&self) -> String {
-        self.join(",")
+        self.iter().map(T::show).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl Setting for IpNet {
+    fn parse(text: &str) -> Result<Self, String> {
+        let single = text.parse::<std::net::IpAddr>().map(Self::from);
+        single
+            .or(text.parse())
+            .map_err(|_| "expected addresses or ranges such as 10.0.0.0/8".to_owned())
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
     }
 }
 
@@ -115,7 +132,7 @@ impl Setting for PathBuf {
 }
 
 impl Setting for Url {
-    // Only a URL's password is hidden, but a URL that cannot be read must not be echoed.
+    // Only a URL's credentials and query are hidden, but a URL that cannot be read must not be echoed.
     const SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -127,12 +144,10 @@ impl Setting for Url {
 
     fn show(&self) -> String {
         let mut shown = self.clone();
-        if shown.password().is_some() {
-            let _ = shown.set_password(Some("hidden"));
+        if shown.password().is_some() || !shown.username().is_empty() {
+            let _ = (shown.set_password(None), shown.set_username(HIDDEN));
         }
-        if shown.query().is_some() {
-            shown.set_query(Some("hidden"));
-        }
+        shown.set_query(self.query().map(|_| HIDDEN));
         shown.into()
     }
 }
@@ -165,7 +180,7 @@ impl Setting for Secret {
     }
 
     fn show(&self) -> String {
-        "(hidden)".to_owned()
+        format!("({HIDDEN})")
     }
 }
 
@@ -198,11 +213,19 @@ choice!(Transport { Http = "http", Stdio = "stdio" });
 choice!(ToolProfile { Balanced = "balanced", Full = "full" });
 choice!(LogFormat { Text = "text", Json = "json" });
 choice!(LogLevel { Debug = "debug", Info = "info", Warn = "warn" | "warning", Error = "error" | "critical" });
-choice!(Provider { Local = "local", None = "none", OpenAi = "openai" });
+choice!(Provider { Local = "local", None = "none", OpenAi = "openai", Google = "google" | "gemini", OpenRouter = "openrouter", Ollama = "ollama" });
+choice!(GenerationApi { Responses = "responses", Chat = "chat", Anthropic = "anthropic" });
+choice!(Switch { Auto = "auto", On = "true" | "1" | "yes" | "on", Off = "false" | "0" | "no" | "off" });
 
 /// Moves a value into the range.
-pub(super) fn clamp<T: Ord + Copy>(range: RangeInclusive<T>) -> impl Fn(T) -> Result<T, String> {
-    move |value| Ok(value.clamp(*range.start(), *range.end()))
+pub(super) fn clamp<T: PartialOrd + Copy>(
+    range: RangeInclusive<T>,
+) -> impl Fn(T) -> Result<T, String> {
+    move |value| match value {
+        _ if value < *range.start() => Ok(*range.start()),
+        _ if value > *range.end() => Ok(*range.end()),
+        _ => Ok(value),
+    }
 }
 
 /// Refuses a value outside the range.
@@ -230,10 +253,28 @@ pub(super) fn if_set<T>(
 pub(super) fn route(path: String) -> Result<String, String> {
     let plain = |it: char| it.is_ascii_alphanumeric() || "/-_.".contains(it);
     let valid = path.starts_with('/') && path.chars().all(plain);
-    let taken = ["/live", "/ready", "/health"].contains(&path.as_str());
+    let taken = [
+        "/live",
+        "/ready",
+        "/health",
+        "/register",
+        "/authorize",
+        "/token",
+        "/revoke",
+    ]
+    .contains(&path.as_str());
     (valid && !taken)
         .then_some(path)
         .ok_or_else(|| "expected a free path such as /mcp".to_owned())
+}
+
+pub(super) fn origin(url: Url) -> Result<Url, String> {
+    let is_bare = url.as_str().trim_end_matches('/') == url.origin().ascii_serialization();
+    let expected =
+        || "expected an HTTPS origin with no path, such as https://memory.example.com".to_owned();
+    (is_bare && crate::net::is_secure(&url))
+        .then_some(url)
+        .ok_or_else(expected)
 }
 
 /// Refuses what example files hold in place of a key.

@@ -25,8 +25,10 @@ const MIGRATIONS: &[Migration] = migrations![
     "0005" "maintenance-hardening",
     "0006" "atom-lifecycle-states",
     "0007" "revisions-and-history",
+    "0008" "leases-budgets-and-token-families",
 ];
 
+pub(super) const LOCK_NAME: &str = "foundation-mcp-schema-v1";
 pub const LATEST: i32 = MIGRATIONS.len() as i32;
 /// The oldest schema version whose programs can still use a database at `LATEST`.
 const OLDEST_READER: i32 = 6;
@@ -66,12 +68,10 @@ pub async fn prepare(pool: &PgPool, may_migrate: bool) -> anyhow::Result<()> {
 pub async fn up_to(pool: &PgPool, target: i32) -> anyhow::Result<()> {
     // Detached, so that the session and its lock end however this function does.
     let mut connection = pool.acquire().await?.detach();
-    sqlx::raw_sql(
-        "SET client_min_messages = warning;
-         SELECT pg_advisory_lock(hashtext('foundation-mcp-schema-v1'))",
-    )
-    .execute(&mut connection)
-    .await?;
+    sqlx::query("SELECT pg_advisory_lock(hashtext($1))")
+        .bind(LOCK_NAME)
+        .execute(&mut connection)
+        .await?;
     sqlx::raw_sql(
         "CREATE TABLE IF NOT EXISTS foundation_schema (
              version int PRIMARY KEY, name text, applied_at timestamptz NOT NULL DEFAULT now()
@@ -156,7 +156,7 @@ async fn record(connection: &mut PgConnection, version: i32, name: &str) -> sqlx
         .map(drop)
 }
 
-async fn has_table(connection: &mut PgConnection, name: &str) -> sqlx::Result<bool> {
+pub async fn has_table(connection: &mut PgConnection, name: &str) -> sqlx::Result<bool> {
     let exists = sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL");
     exists.bind(name).fetch_one(connection).await
 }

@@ -1,5 +1,7 @@
 //! PostgreSQL: the connection pool, migrations, and the server that Foundation runs for itself.
 
+pub mod backup;
+pub mod budget;
 pub mod embedded;
 pub mod migrate;
 
@@ -28,6 +30,7 @@ impl Database {
         let (options, embedded) = match &config.database.url {
             Some(url) => (outside_options(url.expose())?, None),
             None => {
+                refuse_to_hide_older_install(config).await?;
                 let server = embedded::Server::join(&config.storage).await?;
                 (server.connect_options(), Some(server))
             }
@@ -68,8 +71,29 @@ impl Database {
     }
 }
 
-fn outside_options(url: &str) -> anyhow::Result<PgConnectOptions> {
-    let expected = "DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:5432/DATABASE";
+/// Without `DATABASE_URL`, Foundation MCP 0.3 used this database. Starting an empty one beside it
+/// would look as if every memory were gone. Asked only before the default data directory's first use.
+async fn refuse_to_hide_older_install(config: &Config) -> anyhow::Result<()> {
+    const OLDER_DEFAULT: &str = "postgresql://foundation:foundation@127.0.0.1/foundation";
+    if config.storage.data_dir.is_some() || embedded::exists_in(&config.storage.data_dir()?) {
+        return Ok(());
+    }
+    let look = async {
+        migrate::has_table(&mut PgConnection::connect(OLDER_DEFAULT).await?, "atoms").await
+    };
+    ensure!(
+        !matches!(
+            tokio::time::timeout(Duration::from_secs(2), look).await,
+            Ok(Ok(true))
+        ),
+        "DATABASE_URL is not set, and Foundation MCP 0.3's default database is here. To keep its memories, \
+         set DATABASE_URL={OLDER_DEFAULT}. To start an empty database instead, set FOUNDRY_DATA_DIR"
+    );
+    Ok(())
+}
+
+pub fn outside_options(url: &str) -> anyhow::Result<PgConnectOptions> {
+    let expected = "a database URL must look like postgresql://USER:PASSWORD@HOST:5432/DATABASE";
     ensure!(
         url.starts_with("postgresql://") || url.starts_with("postgres://"),
         expected
@@ -116,5 +140,8 @@ where
 
 pub async fn begin(pool: &PgPool) -> sqlx::Result<Transaction<'static, Postgres>> {
     // Deciding under a lock is sound only if each statement sees what committed before it.
-    outlasting_restart(|| pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")).await
+    outlasting_restart(|| {
+        pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10s'")
+    })
+    .await
 }

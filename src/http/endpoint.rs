@@ -1,34 +1,38 @@
 //! The MCP endpoint: authenticates, bounds and screens a request, then hands it to the library.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::{Extension, Request, State};
 use axum::response::{IntoResponse, Response};
-use http_body_util::LengthLimitError;
-use hyper::header::{ALLOW, AUTHORIZATION, WWW_AUTHENTICATE};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::header::{ALLOW, AUTHORIZATION, HeaderName, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Method, StatusCode};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
 use tower::ServiceExt;
 
+use super::guard::Peer;
 use super::rate_limit::RateLimit;
 use crate::app::Starting;
-use crate::auth::{Grants, Keys};
+use crate::auth::oauth::{self, Authority};
+use crate::auth::{Denied, Grants, Keys};
 use crate::config::Config;
 use crate::mcp::{self, Caller, wire};
 
 const UNAUTHORIZED: i32 = -32001;
 const SERVER_ERROR: i32 = -32000;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_TIME: Duration = Duration::from_millis(300);
 
 pub struct Endpoint {
     service: StreamableHttpService<mcp::Server, NeverSessionManager>,
     keys: Option<Keys>,
+    authority: Option<Arc<Authority>>,
+    app: Starting,
     rate_limit: RateLimit,
     most_bytes: usize,
 }
@@ -39,19 +43,24 @@ fn rpc_refusal(status: StatusCode, code: i32, message: &str) -> Response {
 
 pub async fn handle(
     State(endpoint): State<Arc<Endpoint>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    Extension(Peer(peer)): Extension<Peer>,
     request: Request,
 ) -> Response {
     endpoint
         .rate_limit
-        .apply(peer.ip(), endpoint.respond(request))
+        .apply(peer, endpoint.respond(request))
         .await
 }
 
 impl Endpoint {
-    pub fn new(config: &Config, app: Starting, keys: Option<Keys>) -> Self {
+    pub fn new(
+        config: &Config,
+        app: Starting,
+        keys: Option<Keys>,
+        authority: Option<Arc<Authority>>,
+    ) -> Self {
         let (server, most_bytes) = (
-            mcp::Server::new(config, app, None),
+            mcp::Server::new(config, Arc::clone(&app), None),
             config.server.max_request_bytes,
         );
         let settings = StreamableHttpServerConfig::default()
@@ -68,28 +77,72 @@ impl Endpoint {
             ),
             rate_limit: RateLimit::new(config.server.rate_limit_per_minute),
             keys,
+            authority,
+            app,
             most_bytes,
         }
     }
 
-    fn grants_of(&self, headers: &HeaderMap) -> Option<Grants> {
+    async fn grants_of(&self, headers: &HeaderMap) -> sqlx::Result<Option<Grants>> {
         let Some(keys) = &self.keys else {
-            return Some(Grants::owner());
+            return Ok(Some(Grants::owner()));
         };
-        let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        keys.grants_of(token.trim())
-            .filter(|_| scheme.eq_ignore_ascii_case("bearer"))
-            .cloned()
+        let header = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            return Ok(None);
+        };
+        match (keys.grants_of(token.trim()), &self.authority) {
+            (None, Some(authority)) => {
+                authority
+                    .with(&self.app.wait().await.database.pool)
+                    .grants_of(token.trim())
+                    .await
+            }
+            (grants, _) => Ok(grants.cloned()),
+        }
+    }
+
+    /// Tells an OAuth client where to get a token, and which scopes to ask for.
+    fn challenge(&self, error: &str) -> Option<[(HeaderName, String); 1]> {
+        let (metadata, scopes) = (
+            self.authority.as_ref()?.resource_metadata_url(),
+            oauth::SCOPES.join(" "),
+        );
+        Some([(
+            WWW_AUTHENTICATE,
+            format!(
+                r#"Bearer realm="foundation", {error}resource_metadata="{metadata}", scope="{scopes}""#
+            ),
+        )])
     }
 
     async fn respond(&self, request: Request) -> Response {
-        let Some(grants) = self.grants_of(request.headers()) else {
-            let refused = rpc_refusal(
-                StatusCode::UNAUTHORIZED,
-                UNAUTHORIZED,
-                "Unauthorized: send a key as `Authorization: Bearer KEY`",
-            );
-            return ([(WWW_AUTHENTICATE, "Bearer")], refused).into_response();
+        let grants = match self.grants_of(request.headers()).await {
+            Ok(Some(grants)) => grants,
+            Ok(None) => {
+                let refused = rpc_refusal(
+                    StatusCode::UNAUTHORIZED,
+                    UNAUTHORIZED,
+                    "Unauthorized: send a key or token as `Authorization: Bearer KEY`",
+                );
+                return (
+                    self.challenge("")
+                        .unwrap_or([(WWW_AUTHENTICATE, "Bearer".to_owned())]),
+                    refused,
+                )
+                    .into_response();
+            }
+            // A 401 here would make the client throw a good token away.
+            Err(_) => {
+                return rpc_refusal(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    SERVER_ERROR,
+                    "The database is unavailable; retry shortly",
+                );
+            }
         };
         if request.method() != Method::POST {
             let refused = rpc_refusal(
@@ -99,30 +152,32 @@ impl Endpoint {
             );
             return ([(ALLOW, "POST")], refused).into_response();
         }
-        let (mut parts, body) = request.into_parts();
-        let bytes =
-            match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, self.most_bytes))
-                .await
-            {
-                Ok(Ok(bytes)) => bytes,
-                Ok(Err(error))
-                    if std::error::Error::source(&error)
-                        .is_some_and(|it| it.is::<LengthLimitError>()) =>
-                {
-                    return rpc_refusal(
-                        StatusCode::PAYLOAD_TOO_LARGE,
-                        wire::INVALID_REQUEST,
-                        &wire::too_large(self.most_bytes),
-                    );
-                }
-                _ => {
-                    return rpc_refusal(
-                        StatusCode::REQUEST_TIMEOUT,
-                        wire::INVALID_REQUEST,
-                        "The request's body did not arrive",
-                    );
-                }
-            };
+        let (mut parts, mut body) = request.into_parts();
+        let bytes = match tokio::time::timeout(
+            BODY_TIMEOUT,
+            Limited::new(&mut body, self.most_bytes).collect(),
+        )
+        .await
+        {
+            Ok(Ok(collected)) => collected.to_bytes(),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                // A client that is still sending would see a broken pipe instead of the reason.
+                let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+                let _ = tokio::time::timeout(DISCARD_TIME, discard).await;
+                return rpc_refusal(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    wire::INVALID_REQUEST,
+                    &wire::too_large(self.most_bytes),
+                );
+            }
+            _ => {
+                return rpc_refusal(
+                    StatusCode::REQUEST_TIMEOUT,
+                    wire::INVALID_REQUEST,
+                    "The request's body did not arrive",
+                );
+            }
+        };
         // The library answers a wrong media type itself.
         let is_json = parts
             .headers
@@ -142,7 +197,16 @@ impl Endpoint {
             .oneshot(Request::from_parts(parts, Body::from(bytes)))
             .await;
         match caller.refusal.get() {
-            Some(denied) => rpc_refusal(StatusCode::FORBIDDEN, mcp::FORBIDDEN, &denied.to_string()),
+            Some(denied) => {
+                let challenge = self
+                    .challenge(r#"error="insufficient_scope", "#)
+                    .filter(|_| *denied == Denied::ReadOnly);
+                (
+                    challenge,
+                    rpc_refusal(StatusCode::FORBIDDEN, mcp::FORBIDDEN, &denied.to_string()),
+                )
+                    .into_response()
+            }
             None => response.map(Body::new),
         }
     }

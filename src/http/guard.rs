@@ -1,13 +1,15 @@
 //! What every request passes: a request id, and checks of `Host` and `Origin` against DNS rebinding.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use hyper::StatusCode;
 use hyper::header::{HOST, HeaderValue, ORIGIN};
 use hyper::http::uri::Authority;
+use ipnet::IpNet;
 use tracing::Instrument;
 use url::Url;
 
@@ -16,7 +18,12 @@ use crate::config::Server;
 
 const REQUEST_ID: &str = "x-request-id";
 
+/// The address that limits are counted against.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
+
 pub struct Guard {
+    proxies: Vec<IpNet>,
     /// Lowercase, without brackets or ports.
     hosts: Vec<String>,
     any_host: bool,
@@ -41,9 +48,24 @@ impl Guard {
             .chain(public)
             .chain(bound);
         Self {
+            proxies: server.trusted_proxies.clone(),
             hosts: hosts.map(bare).collect(),
             any_host: server.allowed_hosts.is_empty(),
         }
+    }
+
+    /// The transport's peer or, behind trusted proxies, the last address that is not one of them.
+    fn peer(&self, socket: SocketAddr, request: &Request) -> Peer {
+        let forwarded = request.headers().get_all("x-forwarded-for").iter().rev();
+        let mut hops = forwarded.flat_map(|list| list.to_str().unwrap_or_default().rsplit(','));
+        let mut address = socket.ip().to_canonical();
+        while self.proxies.iter().any(|proxy| proxy.contains(&address))
+            && let Some(Ok(hop)) = hops.next().map(|hop| hop.trim().parse::<IpAddr>())
+        {
+            address = hop.to_canonical();
+        }
+        // One IPv6 subscriber holds a whole /64.
+        Peer(IpNet::new(address, 64).map_or(address, |network| network.network()))
     }
 
     fn objection(&self, request: &Request) -> Option<&'static str> {
@@ -66,7 +88,14 @@ impl Guard {
     }
 }
 
-pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+pub async fn check(
+    State(guard): State<Arc<Guard>>,
+    ConnectInfo(socket): ConnectInfo<SocketAddr>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let peer = guard.peer(socket, &request);
+    request.extensions_mut().insert(peer);
     let given = request
         .headers()
         .get(REQUEST_ID)

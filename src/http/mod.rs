@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod guard;
+mod oauth;
 mod rate_limit;
 
 use std::net::SocketAddr;
@@ -20,6 +21,7 @@ use tokio::net::TcpListener;
 
 use crate::app::Starting;
 use crate::auth::Keys;
+use crate::auth::oauth::Authority;
 use crate::config::Config;
 use crate::db::migrate;
 
@@ -28,6 +30,7 @@ pub struct Listener {
     pub address: SocketAddr,
     /// None when authentication is off.
     pub keys: Option<Keys>,
+    authority: Option<Arc<Authority>>,
 }
 
 impl Listener {
@@ -45,6 +48,11 @@ impl Listener {
             !no_auth || addresses.iter().all(|address| address.ip().is_loopback()),
             "--no-auth is accepted on loopback only, and HOST is {host}"
         );
+        let authority = Authority::new(config)?.map(Arc::new);
+        ensure!(
+            !no_auth || authority.is_none(),
+            "--no-auth cannot be combined with OAUTH_ENABLED"
+        );
         let keys = (!no_auth).then(|| Keys::load(config)).transpose()?;
         let socket = TcpListener::bind(&addresses[..])
             .await
@@ -53,6 +61,7 @@ impl Listener {
             address: socket.local_addr()?,
             socket,
             keys,
+            authority,
         })
     }
 
@@ -63,13 +72,23 @@ impl Listener {
         app: Starting,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> anyhow::Result<()> {
-        let endpoint = Arc::new(endpoint::Endpoint::new(config, Arc::clone(&app), self.keys));
+        let endpoint = Arc::new(endpoint::Endpoint::new(
+            config,
+            Arc::clone(&app),
+            self.keys,
+            self.authority.clone(),
+        ));
         let guard = Arc::new(guard::Guard::new(&config.server));
+        let has_oauth = self.authority.is_some();
+        let oauth = self
+            .authority
+            .map(|authority| oauth::router(config, authority, Arc::clone(&app)));
         let router = Router::new()
             .route("/live", get(|| async { Json(json!({"ok": true})) }))
             .route("/ready", get(ready))
             .route("/health", get(ready))
-            .with_state(app)
+            .with_state((app, has_oauth))
+            .merge(oauth.unwrap_or_default())
             .route(
                 &config.server.path,
                 any(endpoint::handle).with_state(endpoint),
@@ -88,7 +107,7 @@ fn refusal(status: StatusCode, error: &str) -> Response {
     (status, Json(json!({"error": error}))).into_response()
 }
 
-async fn ready(State(app): State<Starting>) -> Response {
+async fn ready(State((app, has_oauth)): State<(Starting, bool)>) -> Response {
     let unready = |error: &str| {
         (
             StatusCode::SERVICE_UNAVAILABLE,
@@ -102,7 +121,7 @@ async fn ready(State(app): State<Starting>) -> Response {
     let version = async { migrate::version(&mut *app.database.pool.acquire().await?).await };
     match tokio::time::timeout(Duration::from_secs(2), version).await {
         Ok(Ok(version)) if version >= migrate::LATEST => {
-            Json(json!({"ok": true, "oauth": false, "schemaVersion": version})).into_response()
+            Json(json!({"ok": true, "oauth": has_oauth, "schemaVersion": version})).into_response()
         }
         Ok(Ok(_)) => unready("the schema is out of date"),
         _ => unready("the database is unavailable"),

@@ -1,4 +1,4 @@
-//! A limit on requests for each peer address and minute. Forwarded headers are not trusted.
+//! A limit on requests for each peer address and minute.
 
 use std::net::IpAddr;
 use std::sync::{Mutex, PoisonError};

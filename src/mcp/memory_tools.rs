@@ -10,9 +10,11 @@ use super::tool::{Call, Tool};
 use crate::config::ToolProfile;
 use crate::memory::Result;
 use crate::memory::context::{Context, Listing};
-use crate::memory::fields::{Content, Count, Namespace, Object, Query, Tags, namespace_or_all};
+use crate::memory::fields::{
+    Content, Count, Namespace, Object, Query, Tags, Time, moment, namespace_or_all,
+};
 use crate::memory::remember::{Remember, Remembered};
-use crate::memory::search::Search;
+use crate::memory::search::{Filter, Search};
 use crate::text::size::Cost;
 
 const RECALL: &str = "Search long-term memory. Call this before answering anything that may depend \
@@ -72,6 +74,9 @@ struct Question {
     /// Omit to search every namespace.
     #[serde(default, deserialize_with = "namespace_or_all")]
     namespace: Option<Namespace>,
+    /// Answer from what was current at this earlier time.
+    #[serde(default, rename = "asOf", deserialize_with = "moment")]
+    as_of: Option<Time>,
 }
 
 impl Question {
@@ -79,6 +84,10 @@ impl Question {
         let limit = Count::new(limit).map_err(crate::memory::Error::Invalid)?;
         let search = Search {
             limit,
+            filter: Filter {
+                as_of: self.as_of,
+                ..Filter::default()
+            },
             ..Search::new(self.query, self.namespace)
         };
         call.memory

@@ -123,6 +123,15 @@ pub enum View {
     Detailed(Box<Atom>),
 }
 
+impl View {
+    pub fn id(&self) -> Uuid {
+        match self {
+            Self::Brief(atom) => atom.id,
+            Self::Detailed(atom) => atom.id,
+        }
+    }
+}
+
 impl Atom {
     pub fn view(self, detailed: bool) -> View {
         if detailed {

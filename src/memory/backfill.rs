@@ -6,12 +6,15 @@ use std::time::Duration;
 use foldhash::HashMap;
 use foundation_actors::batcher::EmbedError;
 use foundation_actors::chore::Chore;
+use serde_json::json;
 use sqlx::PgPool;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::store::lock_namespaces;
+use super::fields::Namespace;
+use super::search::no_embedder;
+use super::store::{Operation, lock_namespaces};
 use super::vectors::Embedding;
 use super::{Error, Memory, Result, Vectors};
 use crate::auth::Grants;
@@ -22,6 +25,9 @@ const REST: Duration = Duration::from_secs(2);
 /// How long a text that the model refused is left alone.
 const REFUSAL_REST: Duration = Duration::from_secs(30);
 
+const SELECT_UNEMBEDDED: &str = "SELECT id, namespace, content FROM atoms
+    WHERE embedding IS NULL AND id > $1 AND ($3::text[] IS NULL OR namespace = ANY($3)) ORDER BY id LIMIT $2";
+
 #[derive(sqlx::FromRow)]
 struct Unembedded {
     id: Uuid,
@@ -31,6 +37,7 @@ struct Unembedded {
 
 #[derive(Default)]
 pub struct Embedded {
+    pub scanned: usize,
     pub updated: u64,
     pub failures: Vec<(Uuid, String)>,
 }
@@ -43,10 +50,7 @@ async fn embed_and_store(
     tally: &mut Embedded,
 ) -> Result<()> {
     let texts: Vec<&str> = atoms.iter().map(|atom| atom.content.as_str()).collect();
-    let outcomes = vectors
-        .in_background(&texts)
-        .await
-        .map_err(super::search::no_embedder)?;
+    let outcomes = vectors.in_background(&texts).await.map_err(no_embedder)?;
     let (mut ready, mut outage) = (Vec::new(), None);
     for (atom, outcome) in atoms.iter().zip(outcomes) {
         match outcome {
@@ -108,13 +112,12 @@ impl Backfill {
         self.vectors.check_record(&self.pool).await?;
         let (mut refused, mut after) = (self.refused.lock().await, None::<Uuid>);
         while self.vectors.obstacle().is_none() {
-            let mut page: Vec<Unembedded> = sqlx::query_as(
-                "SELECT id, namespace, content FROM atoms WHERE embedding IS NULL AND id > $1 ORDER BY id LIMIT $2",
-            )
-            .bind(after.unwrap_or_default())
-            .bind(PAGE)
-            .fetch_all(&self.pool)
-            .await?;
+            let mut page: Vec<Unembedded> = sqlx::query_as(SELECT_UNEMBEDDED)
+                .bind(after.unwrap_or_default())
+                .bind(PAGE)
+                .bind(None::<Vec<String>>)
+                .fetch_all(&self.pool)
+                .await?;
             let Some(last) = page.last() else { break };
             after = Some(last.id);
             page.retain(|atom| {
@@ -156,6 +159,14 @@ impl Chore for Backfill {
     }
 }
 
+/// Which atoms a run of embedding takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lacking {
+    AnyVector,
+    /// Also those whose vector is another model's.
+    OurVector,
+}
+
 impl Memory {
     /// Makes this process's model the database's, and embeds every atom that lacks its vector.
     /// If it is interrupted, a second run carries on from there.
@@ -164,35 +175,72 @@ impl Memory {
         grants: &Grants,
         progress: impl Fn(u64) + Send,
     ) -> Result<Embedded> {
-        grants.check_write("*")?;
-        let model = self
-            .vectors
-            .model()
-            .ok_or_else(|| super::search::no_embedder(self.vectors.obstacle().flatten()))?;
+        grants.check_operator()?;
         self.vectors.probe().await.map_err(Error::Unavailable)?;
         self.vectors.record_model(&self.pool, true).await?;
+        self.embed_lacking(grants, None, Lacking::OurVector, usize::MAX, progress)
+            .await
+    }
+
+    /// Embeds up to `most` atoms. Only with the database's own model.
+    pub async fn embed_lacking(
+        &self,
+        grants: &Grants,
+        namespace: Option<&Namespace>,
+        lacking: Lacking,
+        most: usize,
+        progress: impl Fn(u64) + Send,
+    ) -> Result<Embedded> {
+        grants.check_may_write()?;
+        let scope = self.scope(grants, namespace).await?;
         self.vectors.check_record(&self.pool).await?;
+        let model = match (self.vectors.obstacle(), self.vectors.model()) {
+            (None, Some(model)) => model,
+            (obstacle, _) => return Err(no_embedder(obstacle.flatten())),
+        };
         let (mut tally, mut after) = (Embedded::default(), Uuid::nil());
         loop {
-            let page: Vec<Unembedded> = sqlx::query_as(
-                "SELECT id, namespace, content FROM atoms
-                 WHERE id > $1 AND (embedding_provider, embedding_model, embedding_dimensions)
-                     IS DISTINCT FROM ($3, $4, coalesce($5, embedding_dimensions))
-                 ORDER BY id LIMIT $2",
-            )
-            .bind(after)
-            .bind(PAGE)
-            .bind(&model.provider)
-            .bind(&model.name)
-            .bind(model.dimensions)
-            .fetch_all(&self.pool)
-            .await?;
-            let Some(last) = page.last() else {
-                return Ok(tally);
-            };
-            after = last.id;
+            let page = sqlx::query_as(match lacking {
+                Lacking::AnyVector => SELECT_UNEMBEDDED,
+                Lacking::OurVector => {
+                    "SELECT id, namespace, content FROM atoms
+                     WHERE id > $1 AND ($3::text[] IS NULL OR namespace = ANY($3))
+                         AND (embedding_provider, embedding_model, embedding_dimensions)
+                             IS DISTINCT FROM ($4, $5, coalesce($6, embedding_dimensions))
+                     ORDER BY id LIMIT $2"
+                }
+            });
+            let page = page
+                .bind(after)
+                .bind(PAGE.min((most - tally.scanned).try_into().unwrap_or(PAGE)))
+                .bind(&scope);
+            let page: Vec<Unembedded> = page
+                .bind(&model.provider)
+                .bind(&model.name)
+                .bind(model.dimensions)
+                .fetch_all(&self.pool)
+                .await?;
+            let Some(last) = page.last() else { break };
+            (after, tally.scanned) = (last.id, tally.scanned + page.len());
             embed_and_store(&self.pool, &self.vectors, &page, &mut tally).await?;
             progress(tally.updated);
         }
+        if tally.scanned > 0 {
+            let mut write = self.write(grants, &[]).await?;
+            write.record(
+                Operation::Reembed,
+                None,
+                json!({"namespace": namespace, "updated": tally.updated}),
+            );
+            if !tally.failures.is_empty() {
+                write.record(
+                    Operation::ReembedFailures,
+                    None,
+                    json!({"count": tally.failures.len()}),
+                );
+            }
+            write.commit().await?;
+        }
+        Ok(tally)
     }
 }

@@ -17,6 +17,10 @@ pub enum Dedupe {
     Merge,
     Replace,
     Error,
+    // Adds only what the stored atom lacks, so that doing it again changes nothing.
+    #[serde(skip_deserializing)]
+    #[schemars(skip)]
+    Complete,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -31,9 +35,9 @@ pub struct NewAtom {
     pub summary: Summary,
     #[serde(default)]
     pub kind: Kind,
-    #[serde(default = "half")]
+    #[serde(default = "Unit::half")]
     pub importance: Unit,
-    #[serde(default = "one")]
+    #[serde(default = "Unit::one")]
     pub confidence: Unit,
     #[serde(default)]
     pub tags: Tags,
@@ -49,14 +53,6 @@ pub struct NewAtom {
     pub dedupe: Dedupe,
 }
 
-fn half() -> Unit {
-    Unit::HALF
-}
-
-fn one() -> Unit {
-    Unit::ONE
-}
-
 impl NewAtom {
     pub fn new(content: Content, namespace: Namespace) -> Self {
         Self {
@@ -64,8 +60,8 @@ impl NewAtom {
             namespace,
             summary: Summary::default(),
             kind: Kind::default(),
-            importance: half(),
-            confidence: one(),
+            importance: Unit::half(),
+            confidence: Unit::one(),
             tags: Tags::default(),
             metadata: Object::default(),
             source: Object::default(),
@@ -83,6 +79,28 @@ impl NewAtom {
         atom.source.extend((*self.source).clone());
         atom.summary = (*self.summary).clone().or(atom.summary.take());
         atom.expires_at = self.expires_at.or(atom.expires_at);
+    }
+
+    /// Returns whether anything was added.
+    fn complete(&self, atom: &mut Atom) -> bool {
+        let outline = |it: &Atom| {
+            (
+                it.importance,
+                it.confidence,
+                it.tags.len(),
+                it.metadata.len(),
+                it.summary.is_some(),
+            )
+        };
+        let before = outline(atom);
+        atom.importance = atom.importance.max(*self.importance);
+        atom.confidence = atom.confidence.max(*self.confidence);
+        atom.add_tags(&self.tags);
+        self.metadata
+            .iter()
+            .for_each(|(key, value)| _ = atom.metadata.entry(key).or_insert_with(|| value.clone()));
+        atom.summary = atom.summary.take().or((*self.summary).clone());
+        outline(atom) != before
     }
 
     fn overwrite(&self, atom: &mut Atom) {
@@ -136,7 +154,8 @@ impl Memory {
 }
 
 impl Write<'_> {
-    async fn create_all(&mut self, drafts: &[Draft]) -> Result<Vec<Result<Stored>>> {
+    /// Inserts runs of new texts together, and takes each draft that may have a twin alone.
+    pub(super) async fn create_all(&mut self, drafts: &[Draft]) -> Result<Vec<Result<Stored>>> {
         let mut taken = self.taken_hashes(drafts).await?;
         let (mut results, mut fresh) = (Vec::new(), Vec::new());
         let created = |atom| {
@@ -189,6 +208,13 @@ impl Write<'_> {
         match draft.new.dedupe {
             Dedupe::Merge => draft.new.merge_into(&mut twin),
             Dedupe::Replace => draft.new.overwrite(&mut twin),
+            Dedupe::Complete if !draft.new.complete(&mut twin) => {
+                return Ok(Stored {
+                    created: false,
+                    atom: twin,
+                });
+            }
+            Dedupe::Complete => {}
             Dedupe::Error => {
                 return Err(Error::Invalid(format!(
                     "Duplicate atom: {} holds this text",

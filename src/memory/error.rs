@@ -22,8 +22,9 @@ pub enum Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        let passing =
-            crate::db::is_disconnection(&error) || matches!(error, sqlx::Error::PoolTimedOut);
+        let passing = crate::db::is_disconnection(&error) || matches!(error, sqlx::Error::PoolTimedOut)
+            // A deadlock, or a lock that another transaction kept too long.
+            || error.as_database_error().and_then(|it| it.code()).is_some_and(|code| code == "40P01" || code == "55P03");
         // Only the message is kept: PostgreSQL's detail line can quote a row.
         let said = error
             .as_database_error()

@@ -123,9 +123,40 @@ field!(
     |number| (0.0..=1.0).contains(&number).then_some(number).ok_or("must be from 0 to 1".to_owned())
 );
 
+field!(
+    RelationType(String) from String, {"type": "string", "minLength": 1, "maxLength": 100},
+    |text| filled(label(&within(text, 100)?, "_"))
+);
+
+field!(
+    /// A short free text.
+    Remark(String) from String, {"type": "string", "maxLength": 500},
+    |text| within(text, 500)
+);
+
 impl Unit {
-    pub const HALF: Self = Self(0.5);
-    pub const ONE: Self = Self(1.0);
+    pub fn half() -> Self {
+        Self(0.5)
+    }
+
+    pub fn one() -> Self {
+        Self(1.0)
+    }
+}
+
+impl Tags {
+    /// These and an atom's.
+    pub(super) fn with(&self, stored: &[String]) -> Self {
+        Self(Vec::from_iter(BTreeSet::from_iter(
+            self.0.iter().chain(stored).cloned(),
+        )))
+    }
+}
+
+impl Object {
+    pub(super) fn from_json(json: Value) -> Result<Self, String> {
+        Self::deserialize(json).map_err(|fault| format!("its source {fault}"))
+    }
 }
 
 impl Default for Namespace {
@@ -284,8 +315,33 @@ impl FromStr for Time {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let expected = "must be an ISO 8601 time with a zone, such as 2027-01-31T09:00:00Z";
-        text.parse().map(Self).map_err(|_| expected.to_owned())
+        let is_storable = |time: &DateTime<Utc>| (1..=9999).contains(&chrono::Datelike::year(time));
+        text.parse()
+            .ok()
+            .filter(is_storable)
+            .map(Self)
+            .ok_or_else(|| expected.to_owned())
     }
+}
+
+/// Reads a moment to look back from. It lasts to the end of its millisecond or, if it is a date, of that UTC day.
+pub fn parse_moment(text: &str) -> Result<Time, String> {
+    let end_of_day = text
+        .parse::<chrono::NaiveDate>()
+        .ok()
+        .and_then(|day| day.and_hms_milli_opt(23, 59, 59, 999));
+    let moment = end_of_day.map_or_else(|| text.parse(), |end| Ok(Time(end.and_utc())))?;
+    Ok(Time(
+        chrono::SubsecRound::trunc_subsecs(moment.0, 3) + chrono::TimeDelta::microseconds(999),
+    ))
+}
+
+pub fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    text.as_deref()
+        .map(parse_moment)
+        .transpose()
+        .map_err(serde::de::Error::custom)
 }
 
 impl Serialize for Time {
@@ -310,4 +366,11 @@ impl JsonSchema for Time {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "string", "format": "date-time"})
     }
+}
+
+/// Tells a field that was given as null from one that was left out.
+pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }

@@ -4,24 +4,33 @@
 
 mod accesses;
 pub mod atom;
-mod backfill;
+pub mod backfill;
+pub mod browse;
 pub mod context;
 pub mod create;
-mod edit;
+pub mod diagnostics;
+pub mod edit;
 mod error;
+pub mod evaluation;
+pub mod feedback;
 pub mod fields;
 mod index;
+pub mod maintenance;
+pub mod merge;
 mod rank;
+pub mod relations;
 pub mod remember;
 pub mod search;
 mod store;
+pub mod transfer;
 pub mod vectors;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foundation_actors::Tree;
 use foundation_actors::chore::{self, Bell};
 use sqlx::PgPool;
+use tokio::sync::Semaphore;
 
 use crate::config::Config;
 pub use error::{Error, Result};
@@ -30,49 +39,64 @@ pub use vectors::Vectors;
 pub struct Memory {
     config: Config,
     pool: PgPool,
+    /// Writes can wait on locks, so they may hold only part of the pool. Recall needs the rest.
+    writers: Semaphore,
     vectors: Arc<Vectors>,
     index: index::Index,
     accesses: accesses::Accesses,
+    smart: remember::Smart,
     /// Rung when an atom was stored without its vector.
     backfill: Bell,
+    maintenance: OnceLock<maintenance::Runner>,
 }
 
 impl Memory {
-    /// Opens a migrated database, and starts the background work under `tree`.
+    /// Opens a migrated database.
     pub async fn open(config: &Config, pool: PgPool, tree: &Tree) -> anyhow::Result<Self> {
         let vectors = Arc::new(Vectors::open(config, &pool, tree).await?);
-        let memory = Self {
+        Ok(Self {
             index: index::Index::new(
                 pool.clone(),
                 vectors.model().cloned(),
                 config.index.memory_mb << 20,
             ),
             accesses: accesses::Accesses::new(pool.clone()),
+            smart: remember::Smart::new(config, &pool, tree).await?,
+            writers: Semaphore::new((config.database.pool_size as usize * 2 / 3).max(1)),
             backfill: Bell::default(),
+            maintenance: OnceLock::new(),
             config: config.clone(),
             vectors,
             pool,
-        };
-        let backfill = backfill::Backfill::new(memory.pool.clone(), Arc::clone(&memory.vectors));
-        chore::start(tree, "vector backfill", memory.backfill.clone(), backfill).await;
+        })
+    }
+
+    /// For a process that stays: a short command would only leave this work half done.
+    pub async fn start_background_work(self: &Arc<Self>, tree: &Tree) {
+        let backfill = backfill::Backfill::new(self.pool.clone(), Arc::clone(&self.vectors));
+        chore::start(tree, "vector backfill", self.backfill.clone(), backfill).await;
         chore::start(
             tree,
             "access counter",
             Bell::default(),
-            memory.accesses.clone(),
+            self.accesses.clone(),
         )
         .await;
-        let pruner = index::RemovalPruner(memory.pool.clone());
-        chore::start(tree, "removal pruner", Bell::default(), pruner).await;
-        Ok(memory)
+        self.index.start_chores(tree).await;
+        let _ = self
+            .maintenance
+            .set(maintenance::Runner::start(self, tree).await);
     }
 
     pub fn vectors(&self) -> &Vectors {
         &self.vectors
     }
 
-    /// Writes what is still buffered.
-    pub async fn flush(&self) {
+    /// Writes what is still buffered, and hands back any job. Call it once the tree has stopped.
+    pub async fn leave(&self) {
         self.accesses.flush().await;
+        if let Some(runner) = self.maintenance.get() {
+            runner.hand_back().await;
+        }
     }
 }

@@ -3,14 +3,16 @@
 use foundation_actors::batcher::Vector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::atom::View;
+use super::atom::{Atom, Brief, View};
 use super::fields::{Count, Namespace, Query, Time, Unit, namespace_or_all};
-use super::index::Fresh;
+use super::index::{Fresh, Wanted};
 pub use super::rank::Filter;
 use super::rank::{self, Hit, Ranking, Weights};
 use super::{Error, Memory, Result, store};
 use crate::auth::Grants;
+use crate::text::size::prefix;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -136,15 +138,7 @@ pub(super) fn no_embedder(reason: Option<String>) -> Error {
 
 impl Memory {
     pub async fn search(&self, grants: &Grants, search: Search, detailed: bool) -> Result<Found> {
-        let (index, prepared) = self.prepare(grants, search, Vec::new()).await?;
-        let (hits, prepared) = index
-            .read(|shards| {
-                (
-                    rank::rank(shards, &prepared.ranking(0, prepared.search.limit.get())),
-                    prepared,
-                )
-            })
-            .await?;
+        let (hits, prepared) = self.hits(grants, search).await?;
         Ok(Found {
             query: prepared.search.query.into_inner(),
             requested_mode: prepared.search.mode,
@@ -154,7 +148,23 @@ impl Memory {
         })
     }
 
-    pub(super) async fn describe(&self, hits: &[Hit], detailed: bool) -> Result<Vec<ScoredAtom>> {
+    pub(super) async fn hits(
+        &self,
+        grants: &Grants,
+        search: Search,
+    ) -> Result<(Vec<Hit>, Prepared)> {
+        let (index, prepared) = self.prepare(grants, search, Vec::new()).await?;
+        index
+            .read(|shards| {
+                (
+                    rank::rank(shards, &prepared.ranking(0, prepared.search.limit.get())),
+                    prepared,
+                )
+            })
+            .await
+    }
+
+    async fn describe(&self, hits: &[Hit], detailed: bool) -> Result<Vec<ScoredAtom>> {
         if !detailed {
             return Ok(hits
                 .iter()
@@ -163,15 +173,29 @@ impl Memory {
         }
         let atoms = self.atoms_of(hits).await?.into_iter();
         Ok(atoms
-            .map(|(hit, atom)| hit.scored(atom.view(true)))
+            .map(|(hit, atom)| {
+                // The hit may be an earlier state of the atom.
+                let Brief {
+                    content,
+                    summary,
+                    status,
+                    ..
+                } = hit.entry.brief();
+                hit.scored(
+                    Atom {
+                        content,
+                        summary,
+                        status,
+                        ..atom
+                    }
+                    .view(true),
+                )
+            })
             .collect())
     }
 
     /// The full rows of the hits, less any that was deleted or moved since it was ranked.
-    pub(super) async fn atoms_of<'h>(
-        &self,
-        hits: &'h [Hit],
-    ) -> Result<Vec<(&'h Hit, super::atom::Atom)>> {
+    pub(super) async fn atoms_of<'h>(&self, hits: &'h [Hit]) -> Result<Vec<(&'h Hit, Atom)>> {
         let ids: Vec<_> = hits.iter().map(|hit| hit.entry.id).collect();
         let atoms = store::fetch(&self.pool, &ids)
             .await?
@@ -249,8 +273,16 @@ impl Memory {
             feedback: self.config.adaptive.feedback_weight,
             recency_days: search.recency_half_life_days.get() as f32,
         };
+        let (mut index, now) = (index?, search.filter.now());
+        let wanted = Wanted {
+            texts: &texts,
+            vectors: &vectors,
+            uses_keywords: lexical > 0.0,
+            filter: &search.filter,
+        };
+        self.index.complete(&mut index, &wanted).await?;
         Ok((
-            index?,
+            index,
             Prepared {
                 search,
                 texts,
@@ -258,8 +290,49 @@ impl Memory {
                 weights,
                 mode,
                 warning,
-                now: Time::now(),
+                now,
             },
         ))
     }
+
+    /// The atoms of the same namespace that are most like this one.
+    pub async fn find_similar(
+        &self,
+        grants: &Grants,
+        id: Uuid,
+        mode: Mode,
+        limit: usize,
+        detailed: bool,
+    ) -> Result<Similar> {
+        let atom = self.get(grants, id).await?;
+        let query = Query::stored(prefix(&atom.content, 4000).to_owned());
+        let search = Search::new(query, Some(Namespace::stored(atom.namespace.clone())));
+        let search = Search {
+            mode,
+            limit: Count::new(limit + 1).map_err(Error::Invalid)?,
+            ..search
+        };
+        let Found {
+            effective_mode,
+            results,
+            ..
+        } = self.search(grants, search, detailed).await?;
+        let others = results
+            .into_iter()
+            .filter(|hit| hit.atom.id() != id)
+            .take(limit);
+        Ok(Similar {
+            atom: atom.view(detailed),
+            effective_mode,
+            results: others.collect(),
+        })
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Similar {
+    atom: View,
+    effective_mode: Mode,
+    results: Vec<ScoredAtom>,
 }

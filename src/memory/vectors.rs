@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use foundation_actors::Tree;
-use foundation_actors::batcher::{Batcher, EmbedError, Lane, Outcome, Text, Vector};
+use foundation_actors::batcher::{Activity, Batcher, EmbedError, Lane, Outcome, Text, Vector};
 use sqlx::{PgExecutor, PgPool};
 
 use crate::config::{Config, Provider, Setting};
@@ -162,6 +162,13 @@ impl Vectors {
     /// The model that this process is set to.
     pub fn model(&self) -> Option<&Model> {
         self.source.as_ref().ok().map(|source| &source.model)
+    }
+
+    pub(super) fn activity(&self) -> Activity {
+        self.source
+            .as_ref()
+            .map(|source| source.batcher.activity())
+            .unwrap_or_default()
     }
 
     fn usable(&self) -> Result<&Source, Option<String>> {

@@ -88,7 +88,7 @@ async fn download(url: &Url, target: &Path) -> anyhow::Result<()> {
         .map_err(reqwest::Error::without_url)?;
     let folder = target.parent().context("a model file has no folder")?;
     files::create_private_dir(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    let draft = files::Draft::beside(target)?;
     let name = target.file_name().unwrap_or_default().display();
     let bar = progress::download(&format!("Downloading {name}"), response.content_length());
     while let Some(chunk) = response
@@ -96,10 +96,8 @@ async fn download(url: &Url, target: &Path) -> anyhow::Result<()> {
         .await
         .map_err(reqwest::Error::without_url)?
     {
-        draft.write_all(&chunk)?;
+        draft.file().write_all(&chunk)?;
         bar.inc(chunk.len() as u64);
     }
-    draft.as_file().sync_all()?;
-    draft.persist(target)?;
-    Ok(())
+    draft.finish()
 }

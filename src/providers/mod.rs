@@ -1,5 +1,7 @@
 //! Clients for models and outside services.
 
 pub mod embedding;
+pub mod fetch;
+pub mod generation;
 mod hub;
 pub mod service;

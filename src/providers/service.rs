@@ -14,6 +14,7 @@ use url::Url;
 use crate::config::Secret;
 use crate::text::size::prefix;
 
+pub const USER_AGENT: &str = concat!("foundation/", env!("CARGO_PKG_VERSION"));
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub struct Failure {
 }
 
 pub struct Service {
-    name: &'static str,
+    name: String,
     client: reqwest::Client,
     key: Option<Secret>,
     timeout: Duration,
@@ -68,7 +69,7 @@ pub fn endpoint(base: &Url, path: &str) -> Url {
 
 impl Service {
     pub fn new(
-        name: &'static str,
+        name: &str,
         access: Access,
         timeout: Duration,
         retries: usize,
@@ -90,13 +91,13 @@ impl Service {
             headers.insert(HeaderName::from_static(header), value);
         }
         let client = reqwest::Client::builder()
-            .user_agent(concat!("foundation/", env!("CARGO_PKG_VERSION")))
+            .user_agent(USER_AGENT)
             .default_headers(headers)
             // A redirect would carry the key and the text to a place that the user did not choose.
             .redirect(reqwest::redirect::Policy::none())
             .timeout(timeout);
         Ok(Self {
-            name,
+            name: name.to_owned(),
             client: client.build()?,
             key: access.key.cloned(),
             timeout,

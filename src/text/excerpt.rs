@@ -10,6 +10,9 @@ use super::terms;
 /// Long sentences are cut into pieces of at most this many bytes, or fewer under a small budget.
 const PIECE_BYTES: usize = 60;
 
+/// The heart of an answer is no longer than this many pieces.
+const CORE_PIECES: usize = 16;
+
 struct Piece {
     span: Range<usize>,
     cost: Cost,
@@ -25,23 +28,27 @@ pub fn best(text: &str, stems: &[&str], budget: Cost) -> Range<usize> {
     for &stem in pieces.iter().flat_map(|piece| &piece.matches) {
         occurrences[stem] += 1.0;
     }
-    let rarity = |stem: usize| (1.0 + pieces.len() as f32 / occurrences[stem]).ln();
+    let rarity: Vec<f32> = occurrences
+        .iter()
+        .map(|count| (1.0 + pieces.len() as f32 / count).ln())
+        .collect();
 
     // The core is the heart of the answer. The rest of the budget goes to what surrounds it.
     let core_budget = budget.half();
     let (mut core, mut best_score) = (0..0, 0.0);
+    // For each stem, the last start from which it was counted.
+    let mut counted_from = vec![usize::MAX; stems.len()];
     for start in (0..pieces.len()).filter(|&at| !pieces[at].matches.is_empty()) {
-        let (mut spent, mut score, mut seen) = (Cost::default(), 0.0, Vec::new());
-        for (offset, piece) in pieces[start..].iter().enumerate() {
+        let (mut spent, mut score) = (Cost::default(), 0.0);
+        for (offset, piece) in pieces[start..].iter().take(CORE_PIECES).enumerate() {
             spent = spent + piece.cost;
             if !spent.fits(if offset == 0 { budget } else { core_budget }) {
                 break;
             }
             for &stem in &piece.matches {
-                if !seen.contains(&stem) {
-                    seen.push(stem);
+                if std::mem::replace(&mut counted_from[stem], start) != start {
                     // Words close together are more likely to be about one thing.
-                    score += rarity(stem) * (0.5 + 0.5 / (1.0 + offset as f32));
+                    score += rarity[stem] * (0.5 + 0.5 / (1.0 + offset as f32));
                 }
             }
             if score > best_score {

@@ -75,3 +75,9 @@ pub fn is_date_word(lowercase: &str) -> bool {
 pub fn regular_form(lowercase: &str) -> &str {
     IRREGULAR.get(lowercase).copied().unwrap_or(lowercase)
 }
+
+pub fn is_negation(lowercase: &str) -> bool {
+    static NEGATIONS: WordSet =
+        word_set!("not no never cannot neither nor without hate hates dislike dislikes");
+    NEGATIONS.contains(lowercase)
+}

@@ -1,8 +1,11 @@
 //! Text handling that every part shares. Pure: no I/O and no clock.
 
+pub mod dates;
 pub mod excerpt;
 pub mod lexicon;
+pub mod likeness;
 pub mod normalize;
+pub mod passages;
 pub mod size;
 pub mod terms;
 

@@ -65,6 +65,30 @@ pub fn wording(text: &str) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
+/// For two texts with the same wording: whether their case differs only as careless typing makes it.
+/// If both open alike, then "Sunshine" against "SUNSHINE" later on is deliberate.
+pub fn case_is_incidental(one: &str, other: &str) -> bool {
+    let (one, other) = (normalize(one), normalize(other));
+    let pairs = one.split(' ').zip(other.split(' '));
+    let mut differs =
+        pairs.map(|(a, b)| a.trim_end_matches(['.', '。']) != b.trim_end_matches(['.', '。']));
+    differs.next() == Some(true) || !differs.any(|it| it)
+}
+
+/// With plain newlines, nothing after a line's last word, and at most one blank line in a row.
+pub fn tidy_lines(text: &str) -> String {
+    let mut tidy = String::with_capacity(text.len());
+    for line in with_plain_newlines(text)
+        .split('\n')
+        .map(|line| line.trim_end_matches(is_space))
+    {
+        if !line.is_empty() || !(tidy.is_empty() || tidy.ends_with("\n\n")) {
+            tidy.extend([line, "\n"]);
+        }
+    }
+    tidy
+}
+
 /// Lowercase, with each run of white space replaced by `joint`.
 pub fn label(text: &str, joint: &str) -> String {
     let lower = text.nfc().collect::<String>().to_lowercase();

@@ -104,6 +104,11 @@ pub fn subject(text: &str) -> Option<Subject> {
     })
 }
 
+/// Numbers and identifiers are left out: one that is off by a digit is another thing.
+pub fn can_be_misspelled(token: &str) -> bool {
+    token.chars().count() >= 4 && token.chars().all(char::is_alphabetic)
+}
+
 /// Whether `typed` may be a slip for `word`, or the start of it. Short words get little leeway,
 /// since one edit so often makes another word of them.
 pub fn is_near(typed: &str, word: &str) -> bool {

@@ -127,3 +127,29 @@ async fn a_project_s_file_cannot_redirect_memories_or_keys() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_path_in_a_file_is_relative_to_that_file() {
+    let home = Home::bare().with(&[("FOUNDRY_DATA_DIR", "")]);
+    home.write(".foundry-mcp.toml", "[storage]\ndata_dir = 'memories'");
+    assert_eq!(
+        shown(&home, "storage.data_dir").await.0,
+        home.path("memories").display().to_string()
+    );
+}
+
+#[tokio::test]
+async fn the_manual_lists_every_setting_with_its_variable() {
+    let all: Vec<Value> =
+        serde_json::from_str(&Home::bare().ok(&["config", "--json"]).await).unwrap();
+    for setting in all {
+        assert_has(
+            include_str!("../../docs/configuration.md"),
+            &format!(
+                "| `{}` | `{}`",
+                text(&setting["key"]),
+                text(&setting["variable"])
+            ),
+        );
+    }
+}

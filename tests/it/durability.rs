@@ -239,3 +239,48 @@ async fn a_closed_home_with_a_long_path_works_and_stays_closed() {
     home.ok(&["remember", "The kiln is hot"]).await;
     assert_has(home.ok(&["recall", "kiln"]).await, "The kiln is hot");
 }
+
+#[tokio::test]
+async fn plain_sql_cannot_store_a_row_that_would_break_recall() {
+    let home = Home::new();
+    let (server, sql) = (home.serve(&[]).await, home.sql().await);
+    server.remember("The kiln is cold").await;
+    sql.run("UPDATE atoms SET expires_at = 'infinity', tags = ARRAY['a', NULL]")
+        .await;
+    for odd in [
+        "UPDATE atoms SET metadata = '[]'",
+        "UPDATE atoms SET created_at = '-infinity'",
+    ] {
+        assert_has(
+            sqlx::raw_sql(odd)
+                .execute(&sql.0)
+                .await
+                .unwrap_err()
+                .to_string(),
+            "atoms_readable_check",
+        );
+    }
+    assert_has(server.recall("kiln").await, "The kiln is cold");
+}
+
+#[tokio::test]
+async fn writes_that_wait_on_a_lock_leave_recall_its_connections() {
+    let home = Home::new().with(&[("DATABASE_POOL_SIZE", "3")]);
+    let (server, sql) = (home.serve(&[]).await, home.sql().await);
+    server.remember("The kiln is cold").await;
+    let mut open = sql.0.begin().await.unwrap();
+    sqlx::raw_sql("UPDATE atoms SET importance = 0.6")
+        .execute(&mut *open)
+        .await
+        .unwrap();
+    let writes =
+        join_all((0..8).map(async |number| server.remember(&format!("Note {number}")).await));
+    let reads = async {
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
+        eventually("writes are waiting", async || sql.one(waiting).await == "2").await;
+        assert_has(server.recall("kiln").await, "The kiln is cold");
+        assert_eq!(sql.one(waiting).await, "2");
+        open.rollback().await.unwrap();
+    };
+    tokio::join!(writes, reads);
+}

@@ -1,15 +1,26 @@
 //! The real binary, against real PostgreSQL and the real local model.
 #![allow(clippy::unwrap_used)]
 
+mod atoms;
 mod cli;
 mod configuration;
 mod durability;
 mod embeddings;
+mod grants;
 mod http;
+mod import;
+mod large;
 mod limits;
+mod maintenance;
 mod migrations;
+mod oauth;
+mod operator;
+mod providers;
 mod recall;
 mod remember;
+mod smart;
 mod stdio;
 mod support;
+mod time;
 mod tools;
+mod upgrade;

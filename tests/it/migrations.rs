@@ -8,7 +8,7 @@ use crate::support::*;
 pub struct Old {
     pub home: Home,
     pub sql: Sql,
-    _server: Server,
+    pub _server: Server,
 }
 
 /// A database at `version`, with the kind of rows that Foundation MCP 0.3 wrote.

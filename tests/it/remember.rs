@@ -12,6 +12,8 @@ async fn only_the_same_statement_is_skipped() {
         "Omar trusts Lena",
         "Lena trusts Omar",
         "Omar never trusts Lena",
+        "The code word is Sunshine",
+        "The code word is SUNSHINE",
         "Set x > 5",
         "Set x < 5",
         "Set x < 50",
@@ -53,7 +55,7 @@ async fn a_new_value_supersedes_and_an_old_one_can_return() {
     let fish = server.remember("My shell is fish").await;
     assert_eq!(
         fish,
-        json!({"action": "supersede", "replacedAtomID": zsh, "reason": "same_memory_slot", "atomID": fish["atomID"]})
+        json!({"action": "supersede", "replacedAtomID": zsh, "replacedContent": "My shell is zsh", "reason": "same_memory_slot", "atomID": fish["atomID"]})
     );
     assert_eq!(
         server

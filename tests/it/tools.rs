@@ -43,6 +43,16 @@ async fn the_profile_decides_the_tools_and_every_schema_is_plain() {
         "from 1 to 20",
     );
 
+    assert_eq!(
+        home.serve(&[("EXPOSE_MAINTENANCE_TOOLS", "")])
+            .await
+            .tool_names()
+            .await
+            .len(),
+        21
+    );
+    assert_eq!(home.serve(&[]).await.tool_names().await.len(), 31);
+
     for server in [balanced, home.serve(&[]).await] {
         for tool in server.request("tools/list", json!({})).await.unwrap()["tools"]
             .as_array()
@@ -293,5 +303,38 @@ async fn a_memory_is_corrected_replaced_forgotten_and_restored() {
     assert_eq!(
         server.refusal("memory_forget", json!({"id": absent})).await,
         format!("Foundation error: Atom not found: {absent}")
+    );
+}
+
+#[tokio::test]
+async fn both_resources_and_the_prompt_are_served() {
+    let home = Home::new();
+    let server = home.serve(&[("MCP_TOOL_PROFILE", "balanced")]).await;
+    server.remember("The kiln is cold").await;
+    let listed = server.request("resources/list", json!({})).await.unwrap();
+    assert_eq!(
+        column(&listed["resources"], "name"),
+        ["foundation-about", "foundation-stats"]
+    );
+    let read = async |uri| {
+        server
+            .request("resources/read", json!({"uri": uri}))
+            .await
+            .map(|it| text(&it["contents"][0]["text"]))
+    };
+    assert_has(read("foundation://about").await.unwrap(), "atom");
+    let stats: Value = serde_json::from_str(&read("foundation://stats").await.unwrap()).unwrap();
+    assert_eq!(
+        json!([stats["total"], stats["smartModel"]["enabled"]]),
+        json!([1, false])
+    );
+    assert_has(read("foundation://other").await.unwrap_err(), "-32002");
+    let prompt =
+        json!({"name": "foundation-memory-policy", "arguments": {"namespace": "project:clay"}});
+    assert_has(
+        text(
+            &server.request("prompts/get", prompt).await.unwrap()["messages"][0]["content"]["text"],
+        ),
+        "project:clay",
     );
 }

@@ -2,12 +2,15 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::task::JoinSet;
 
-use super::{Embed, EmbedError, Lane, Limits, Outcome, Purpose, Text, Vector, VectorCache};
+use super::{
+    Counters, Embed, EmbedError, Lane, Limits, Outcome, Purpose, Text, Vector, VectorCache,
+};
 use crate::{Pulse, Supervised};
 
 pub(super) struct Wanted {
@@ -52,6 +55,7 @@ pub(super) struct BatcherActor<E> {
     pub embedder: Arc<E>,
     pub limits: Limits,
     pub cache: Option<VectorCache>,
+    pub counters: Arc<Counters>,
 }
 
 impl<E> Clone for BatcherActor<E> {
@@ -60,6 +64,7 @@ impl<E> Clone for BatcherActor<E> {
             embedder: Arc::clone(&self.embedder),
             limits: self.limits,
             cache: self.cache.clone(),
+            counters: Arc::clone(&self.counters),
         }
     }
 }
@@ -189,6 +194,10 @@ impl<E: Embed> Actor for BatcherActor<E> {
                         "{got} vectors came back for {asked} texts"
                     ))),
                 });
+                self.counters.batches.fetch_add(1, Relaxed);
+                self.counters
+                    .failed_batches
+                    .fetch_add(result.is_err().into(), Relaxed);
                 if texts.len() > 1 && matches!(result, Err(EmbedError::Rejected(_))) {
                     state.retry_alone(lane, texts);
                 } else {

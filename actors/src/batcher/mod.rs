@@ -4,6 +4,7 @@ mod actor;
 
 use std::future::Future;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use moka::sync::Cache;
@@ -84,6 +85,22 @@ pub struct Batcher {
     room: [Arc<Semaphore>; 3],
     /// Read here, so that a hit does not pass through the actor.
     cache: VectorCache,
+    counters: Arc<Counters>,
+}
+
+#[derive(Default)]
+struct Counters {
+    cache_hits: AtomicU64,
+    batches: AtomicU64,
+    failed_batches: AtomicU64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Activity {
+    pub cache_entries: u64,
+    pub cache_hits: u64,
+    pub batches: u64,
+    pub failed_batches: u64,
 }
 
 impl Batcher {
@@ -92,7 +109,9 @@ impl Batcher {
             .max_capacity(limits.cache_entries)
             .time_to_live(limits.cache_ttl)
             .build();
+        let counters = Arc::<Counters>::default();
         let actor = BatcherActor {
+            counters: Arc::clone(&counters),
             embedder,
             limits,
             cache: (limits.cache_entries > 0).then(|| cache.clone()),
@@ -101,6 +120,17 @@ impl Batcher {
             handle: (tree.supervise("embedding batcher", RestartPolicy::default(), actor)).await,
             room: std::array::from_fn(|_| Arc::new(Semaphore::new(limits.waiting_texts))),
             cache,
+            counters,
+        }
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.cache.run_pending_tasks();
+        Activity {
+            cache_entries: self.cache.entry_count(),
+            cache_hits: self.counters.cache_hits.load(Relaxed),
+            batches: self.counters.batches.load(Relaxed),
+            failed_batches: self.counters.failed_batches.load(Relaxed),
         }
     }
 
@@ -112,7 +142,10 @@ impl Batcher {
             let (reply, answer) = oneshot::channel();
             pending.push(answer);
             match self.cache.get(&(lane.purpose(), Arc::clone(text))) {
-                Some(vector) => drop(reply.send(Ok(vector))),
+                Some(vector) => {
+                    self.counters.cache_hits.fetch_add(1, Relaxed);
+                    let _ = reply.send(Ok(vector));
+                }
                 None => wanted.push(Wanted {
                     text: Arc::clone(text),
                     reply,

@@ -3,4 +3,6 @@
 
 mod batcher;
 mod chore;
+mod ledger;
+mod scheduler;
 mod supervisor;

@@ -1,14 +1,16 @@
 //! Where a data directory's PostgreSQL cluster lives, and how it is first made.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use nix::unistd::{User, geteuid};
 use serde::{Deserialize, Serialize};
 
 use super::account::{Account, SYSTEM_HOME};
-use crate::crypto;
+use super::programs::major_version;
+use crate::{crypto, files};
 
+pub const RECORD_FILE: &str = "postgres.json";
 pub const ROLE: &str = "foundation";
 /// Socket paths are limited to about 100 bytes, of which the file's name takes 19.
 const LONGEST_SOCKET_DIR: usize = 80;
@@ -33,7 +35,7 @@ pub struct Cluster {
 impl Cluster {
     /// Finds the cluster, or makes it. The caller holds the start lock.
     pub async fn open(data_dir: &Path, bin: PathBuf) -> anyhow::Result<Self> {
-        let file = data_dir.join("postgres.json");
+        let file = data_dir.join(RECORD_FILE);
         let mut record = if file.exists() {
             let read = serde_json::from_slice(&std::fs::read(&file)?);
             read.with_context(|| format!("{} is damaged", file.display()))?
@@ -53,6 +55,10 @@ impl Cluster {
                 cluster.data().display(),
                 file.display()
             );
+            tracing::info!(
+                "DATABASE_URL is not set, so a new, empty database is made in {}",
+                cluster.data().display()
+            );
             cluster.initialise().await?;
         }
         if !record.initialised {
@@ -68,7 +74,10 @@ impl Cluster {
 
     pub async fn check_version(&self) -> anyhow::Result<()> {
         let stored = std::fs::read_to_string(self.data().join("PG_VERSION"))?;
-        let (stored, ours) = (stored.trim(), major_version(&self.bin).await?.to_string());
+        let (stored, ours) = (
+            stored.trim(),
+            major_version(&self.bin.join("postgres")).await?.to_string(),
+        );
         ensure!(
             stored == ours,
             "{} was made by PostgreSQL {stored}, and the programs in {} are {ours}. \
@@ -91,6 +100,12 @@ impl Cluster {
 
     /// Builds the cluster aside and then names it, so that an interrupted start leaves none.
     async fn initialise(&self) -> anyhow::Result<()> {
+        let has_name = User::from_uid(geteuid()).is_ok_and(|user| user.is_some());
+        ensure!(
+            has_name,
+            "PostgreSQL needs this user (id {}) to be in /etc/passwd; add it there, or set DATABASE_URL",
+            geteuid()
+        );
         self.account.claim(&self.home)?;
         let draft = tempfile::Builder::new()
             .prefix("draft-")
@@ -129,39 +144,15 @@ impl Record {
             Path::new(SYSTEM_HOME).join(format!("cluster-{}", uuid::Uuid::new_v4().simple()))
         };
         Ok(Self {
-            major: major_version(bin).await?,
+            major: major_version(&bin.join("postgres")).await?,
             home,
             initialised: false,
         })
     }
 
     fn save(&self, file: &Path) -> anyhow::Result<()> {
-        let folder = file.parent().context("the record has no folder")?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(&serde_json::to_vec_pretty(self)?)?;
-        draft.as_file().sync_all()?;
-        draft.persist(file)?;
-        Ok(std::fs::File::open(folder)?.sync_all()?)
+        let draft = files::Draft::beside(file)?;
+        serde_json::to_writer_pretty(draft.file(), self)?;
+        draft.finish()
     }
-}
-
-async fn major_version(bin: &Path) -> anyhow::Result<u32> {
-    let program = bin.join("postgres");
-    let output = tokio::process::Command::new(&program)
-        .arg("--version")
-        .output()
-        .await;
-    let output = output.with_context(|| format!("cannot run {}", program.display()))?;
-    let said = String::from_utf8_lossy(&output.stdout);
-    let major = said
-        .split(|it: char| !it.is_ascii_digit())
-        .find_map(|it| it.parse().ok());
-    major.with_context(|| {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        format!(
-            "{} does not run here: {}",
-            program.display(),
-            complaint.trim()
-        )
-    })
 }

@@ -34,6 +34,10 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_LOG: u64 = 10 << 20;
 
+pub fn exists_in(data_dir: &Path) -> bool {
+    data_dir.join(cluster::RECORD_FILE).exists()
+}
+
 /// This process's share in the running server.
 pub struct Server {
     instance: Instance,
@@ -80,6 +84,16 @@ impl Server {
             .ssl_mode(PgSslMode::Disable)
             .username(cluster::ROLE)
             .database("postgres")
+    }
+
+    /// The same, for PostgreSQL's own programs.
+    pub fn url(&self) -> String {
+        let socket_dir = self.instance.socket_dir.as_os_str().as_encoded_bytes();
+        let host = percent_encoding::percent_encode(socket_dir, percent_encoding::NON_ALPHANUMERIC);
+        format!(
+            "postgresql:///postgres?user={}&host={host}&port={PORT}",
+            cluster::ROLE
+        )
     }
 
     pub fn cluster_dir(&self) -> PathBuf {

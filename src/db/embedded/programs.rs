@@ -104,3 +104,23 @@ fn record(line: &str, channel: &Channel) -> anyhow::Result<RepoDataRecord> {
         channel: None,
     })
 }
+
+pub async fn major_version(program: &Path) -> anyhow::Result<u32> {
+    let output = tokio::process::Command::new(program)
+        .arg("--version")
+        .output()
+        .await;
+    let output = output.with_context(|| format!("cannot run {}", program.display()))?;
+    let said = String::from_utf8_lossy(&output.stdout);
+    let major = said
+        .split(|it: char| !it.is_ascii_digit())
+        .find_map(|it| it.parse().ok());
+    major.with_context(|| {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        format!(
+            "{} does not run here: {}",
+            program.display(),
+            complaint.trim()
+        )
+    })
+}

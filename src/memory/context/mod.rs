@@ -1,5 +1,6 @@
 //! Recall: the best memories for a query, as lines that fit a budget.
 
+pub mod benchmark;
 mod pack;
 mod select;
 
@@ -7,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::atom::View;
+use super::fields::Time;
 use super::search::{Mode, ScoredAtom, Search};
 use super::{Memory, Result};
 use crate::auth::Grants;
@@ -56,6 +58,7 @@ impl Memory {
         budget: Cost,
         listing: Listing,
     ) -> Result<Context> {
+        self.smart.note_recall();
         let settings = self.config.context.clone();
         let parts = if settings.query_decomposition {
             select::parts_of(&search.query)
@@ -70,7 +73,16 @@ impl Memory {
                     query: &prepared.search.query,
                     budget,
                     most_lines: prepared.search.limit.get(),
-                    shows_namespace: shards.iter().filter(|shard| shard.atoms() > 0).count() > 1,
+                    shows_namespace: {
+                        let mut names = shards
+                            .iter()
+                            .filter(|shard| shard.atoms() > 0)
+                            .map(|shard| &shard.namespace);
+                        names
+                            .next()
+                            .is_some_and(|first| names.any(|other| other != first))
+                    },
+                    as_of: prepared.search.filter.as_of,
                 };
                 (page.fill(in_order), prepared)
             })
@@ -80,7 +92,7 @@ impl Memory {
             packed
                 .hits
                 .iter()
-                .for_each(|hit| hit.entry.note_access(prepared.now));
+                .for_each(|hit| hit.entry.note_access(Time::now()));
             self.accesses
                 .add(packed.hits.iter().map(|hit| (hit.entry.id, 1)));
         }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::memory::fields::Time;
 use crate::memory::rank::Hit;
 use crate::text::size::{Cost, length};
 use crate::text::{excerpt, terms};
@@ -14,6 +15,7 @@ pub(super) struct Page<'a> {
     pub budget: Cost,
     pub most_lines: usize,
     pub shows_namespace: bool,
+    pub as_of: Option<Time>,
 }
 
 #[derive(Default)]
@@ -122,7 +124,13 @@ impl Page<'_> {
             entry.id,
             hit.score,
             optional(", relation: ", hit.relation.as_deref()),
-            entry.stated_at.0.date_naive(),
+            if self.as_of.is_some_and(|then| entry.stated_at > then) {
+                entry.created_at
+            } else {
+                entry.stated_at
+            }
+            .0
+            .date_naive(),
             optional(", ", self.shows_namespace.then_some(&entry.namespace)),
             optional(", ", mark),
         );
@@ -131,26 +139,10 @@ impl Page<'_> {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
-    use std::sync::Arc;
-
+mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::memory::index::Entry;
-
-    pub fn hit(sequence: i64, content: &str, score: f32) -> Hit {
-        let entry = Arc::new(Entry::sample(sequence, content));
-        Hit {
-            entry,
-            score,
-            semantic: 0.0,
-            lexical: 0.0,
-            recency: 0.0,
-            access: 0.0,
-            relation: None,
-        }
-    }
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]
@@ -162,9 +154,9 @@ pub(super) mod tests {
             tokens in 64usize..900,
             most_lines in 1usize..6,
         ) {
-            let hits: Vec<Hit> = (0..).zip(&texts).map(|(at, text)| hit(at, text, 1.0)).collect();
+            let hits: Vec<Hit> = (0..).zip(&texts).map(|(at, text)| Hit::sample(at, text, 1.0)).collect();
             let budget = Cost::budget(characters, Some(tokens));
-            let packed = Page { query: "abc", budget, most_lines, shows_namespace: true }.fill(hits.into_iter());
+            let packed = Page { query: "abc", budget, most_lines, shows_namespace: true, as_of: None }.fill(hits.into_iter());
             prop_assert!(Cost::of(&packed.text).fits(budget));
             prop_assert!(packed.hits.len() <= most_lines);
             prop_assert_eq!(packed.hits.first().map(|hit| hit.entry.sequence), Some(0));

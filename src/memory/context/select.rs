@@ -72,17 +72,15 @@ pub(super) fn diverse_hits(
 }
 
 fn related_to(seed: &Hit, shards: &[&Shard], prepared: &Prepared, most: usize) -> Vec<Hit> {
-    let home = || {
-        shards
-            .iter()
-            .find(|shard| shard.slot_of(seed.entry.id).is_some())
-    };
     let ranking = prepared.ranking(0, most);
     let related = seed.entry.links.iter().filter_map(|link| {
-        let shard = home()?;
-        let entry = shard
-            .entry(shard.slot_of(link.atom)?)
-            .filter(|it| ranking.filter.admits(it, ranking.now))?;
+        // Earlier states come last among the shards, and hide present ones.
+        let mut homes = shards
+            .iter()
+            .rev()
+            .filter(|shard| shard.namespace == seed.entry.namespace);
+        let entry = homes.find_map(|shard| shard.entry(shard.slot_of(link.atom)?));
+        let entry = entry.filter(|it| ranking.filter.admits(it, ranking.now))?;
         let mut hit = Hit::unscored(Arc::clone(entry), &ranking);
         (hit.score, hit.relation) = (
             seed.score * link.weight * RELATION_SHARE,
@@ -107,7 +105,7 @@ struct Waiting {
 }
 
 impl Diverse {
-    fn new(hits: Vec<Hit>, lambda: f32) -> Self {
+    pub fn new(hits: Vec<Hit>, lambda: f32) -> Self {
         let waiting = hits.into_iter().map(|hit| Waiting {
             pairs: word_pairs(&hit.entry.content),
             hit,
@@ -171,15 +169,14 @@ fn word_pairs(text: &str) -> Vec<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::context::pack::tests::hit;
 
     #[test]
     fn a_near_copy_gives_way_to_something_different() {
         let hits = || {
             vec![
-                hit(0, "the backup runs every night at two", 1.0),
-                hit(1, "the backup runs every night at two sharp", 0.95),
-                hit(2, "restores are tested monthly", 0.85),
+                Hit::sample(0, "the backup runs every night at two", 1.0),
+                Hit::sample(1, "the backup runs every night at two sharp", 0.95),
+                Hit::sample(2, "restores are tested monthly", 0.85),
             ]
         };
         let order = |lambda| {

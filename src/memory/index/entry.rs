@@ -75,9 +75,10 @@ impl Entry {
     }
 
     /// A plain active atom, written `sequence` seconds after a fixed moment.
-    #[cfg(test)]
     pub fn sample(sequence: i64, content: &str) -> Self {
-        let at = Time(chrono::DateTime::from_timestamp(1_700_000_000 + sequence, 0).unwrap());
+        let at = Time(
+            chrono::DateTime::UNIX_EPOCH + chrono::TimeDelta::seconds(1_700_000_000 + sequence),
+        );
         Self {
             id: Uuid::from_u128(sequence as u128),
             namespace: "test".into(),

@@ -70,7 +70,7 @@ impl Postings {
                 self.lists.len() as TermId - 1
             });
         let word: Arc<str> = token.into();
-        if token.len() >= 4 && token.chars().all(char::is_alphabetic) {
+        if terms::can_be_misspelled(token) {
             self.spellings.push(Spelling {
                 letters: letters(token),
                 word: Arc::clone(&word),

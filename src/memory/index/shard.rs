@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
+use chrono::Datelike;
 use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::Entry;
 use super::postings::{Postings, TermId};
 use super::quantized::Quantized;
+use super::stored::Sampling;
 use crate::memory::atom::Status;
-use crate::text::terms;
+use crate::text::{dates, terms};
 
 pub type Slot = u32;
+
+/// A date further into a text than this is not what the text is about.
+const DATED_BYTES: usize = 1000;
 
 /// What a scan reads of every atom, kept together so that it stays in cache.
 #[derive(Debug, Clone, Copy)]
@@ -27,8 +32,21 @@ pub struct Glance {
     pub subject: Option<TermId>,
 }
 
+/// Day numbers: when an atom was written, and the first time that its text names.
+#[derive(Debug, Clone, Copy)]
+pub struct Dated {
+    pub written: i32,
+    pub mentioned: Option<(i32, i32)>,
+}
+
 #[derive(Default)]
 pub struct Shard {
+    pub namespace: Arc<str>,
+    /// Set if this holds only part of its namespace.
+    pub sampling: Option<Sampling>,
+    /// It holds earlier states of atoms, which hide their present ones.
+    pub is_past: bool,
+    pub dates: Vec<Dated>,
     pub glances: Vec<Glance>,
     pub postings: Postings,
     pub vectors: Quantized,
@@ -40,6 +58,17 @@ pub struct Shard {
 }
 
 impl Shard {
+    pub fn new(namespace: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.entries.iter().flatten()
+    }
+
     pub fn slots(&self) -> usize {
         self.entries.len()
     }
@@ -62,9 +91,18 @@ impl Shard {
             return (&[], &[]);
         };
         let place = place_in(thread, &self.entries, entry);
+        let Some(sampling) = &self.sampling else {
+            return (&thread[..place], &thread[place + 1..]);
+        };
+        let opens_run = |slot: &Slot| {
+            self.entry(*slot)
+                .is_some_and(|it| sampling.after_gap.contains(&it.id))
+        };
+        let start = thread[..=place].iter().rposition(opens_run).unwrap_or(0);
+        let later = &thread[place + 1..];
         (
-            &thread[..place],
-            thread.get(place + 1..).unwrap_or_default(),
+            &thread[start..place],
+            &later[..later.iter().position(opens_run).unwrap_or(later.len())],
         )
     }
 
@@ -87,6 +125,16 @@ impl Shard {
             labelled: subject.as_ref().is_some_and(|it| it.labelled),
             subject: subject.and_then(|it| self.postings.term(&it.stem)),
             words,
+        });
+        let written = entry.created_at.0.date_naive();
+        let mentioned = dates::period_in(
+            &entry.content[..entry.content.floor_char_boundary(DATED_BYTES)],
+            written,
+        );
+        self.dates.push(Dated {
+            written: written.num_days_from_ce(),
+            mentioned: mentioned
+                .map(|it| (it.first.num_days_from_ce(), it.last.num_days_from_ce())),
         });
         self.vectors.push(vector);
         self.slot_of.insert(entry.id, slot);
@@ -116,7 +164,7 @@ impl Shard {
 
     /// An estimate, for the memory budget.
     pub fn bytes(&self) -> usize {
-        let per_slot = size_of::<Entry>() + size_of::<Glance>() + 96;
+        let per_slot = size_of::<Entry>() + size_of::<Glance>() + size_of::<Dated>() + 96;
         self.slots() * per_slot + self.text_bytes + self.postings.bytes() + self.vectors.bytes()
     }
 }

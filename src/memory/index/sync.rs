@@ -1,20 +1,15 @@
 //! Brings a cached namespace up to the database's revision.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use foundation_actors::chore::Chore;
-use futures_util::TryStreamExt;
-use sqlx::{PgPool, Row};
+use sqlx::PgPool;
 use uuid::Uuid;
 
-use super::{Entry, Shard};
+use super::Shard;
+use super::rows::{Rows, select_entries};
 use crate::db;
-use crate::memory::vectors::Embedding;
-use crate::providers::embedding::Model;
 
-/// Relations at least this heavy bring their other end into a context.
-const STRONG_RELATION: f64 = 0.65;
 /// Below every stored revision, including the 0 of atoms from before schema 7.
 const NOTHING: i64 = -1;
 
@@ -59,7 +54,6 @@ struct Changes {
 
 pub struct Cached {
     pub shard: Shard,
-    namespace: Arc<str>,
     revision: i64,
     epoch: String,
 }
@@ -67,8 +61,7 @@ pub struct Cached {
 impl Cached {
     pub fn empty(namespace: &str) -> Self {
         Self {
-            shard: Shard::default(),
-            namespace: namespace.into(),
+            shard: Shard::new(namespace),
             revision: NOTHING,
             epoch: String::new(),
         }
@@ -79,12 +72,7 @@ impl Cached {
     }
 
     /// If this is cancelled the revision stays behind, and the next call applies the changes again.
-    pub async fn catch_up(
-        &mut self,
-        pool: &PgPool,
-        model: Option<&Model>,
-        seen: &Head,
-    ) -> sqlx::Result<()> {
+    pub async fn catch_up(&mut self, rows: &Rows, seen: &Head) -> sqlx::Result<()> {
         if self.is_at(seen) {
             return Ok(());
         }
@@ -94,9 +82,9 @@ impl Cached {
                  SELECT atom_id FROM atom_removals WHERE namespace = $1 AND revision > $2 AND $2 >= 0
              ) AS removed FROM namespace_revisions WHERE namespace = $1"
         ))
-        .bind(&*self.namespace)
+        .bind(&seen.namespace)
         .bind(self.revision)
-        .fetch_optional(pool)
+        .fetch_optional(&rows.pool)
         .await?;
         let Some(Changes {
             head,
@@ -104,7 +92,7 @@ impl Cached {
             removed,
         }) = changes
         else {
-            *self = Self::empty(&self.namespace);
+            *self = Self::empty(&seen.namespace);
             return Ok(());
         };
         let has_gap = head.epoch != self.epoch
@@ -113,50 +101,24 @@ impl Cached {
         let is_sparse = self.shard.slots() > 2 * self.shard.atoms() + 1000;
         // A rebuild goes aside, so that a request that found the old state current never sees half.
         if has_gap || is_sparse {
-            let mut rebuilt = Self::empty(&self.namespace);
-            rebuilt.load_changed(pool, model).await?;
+            let mut rebuilt = Self::empty(&seen.namespace);
+            rebuilt.load_changed(rows).await?;
             self.shard = rebuilt.shard;
         } else if head.revision > self.revision {
             removed.into_iter().for_each(|id| self.shard.remove(id));
-            self.load_changed(pool, model).await?;
+            self.load_changed(rows).await?;
         }
         (self.revision, self.epoch) = (head.revision, head.epoch);
         Ok(())
     }
 
-    async fn load_changed(&mut self, pool: &PgPool, model: Option<&Model>) -> sqlx::Result<()> {
-        let mut rows = sqlx::query(
-            "SELECT id, content, summary, tags, kind, status, importance, confidence, access_count,
-                 last_accessed_at, expires_at, created_at, updated_at,
-                 coalesce(stated_at, created_at) AS stated_at, coalesce(sequence, 0) AS sequence,
-                 hashtextextended(coalesce(nullif(source, '{}')::text, piece_of::text), 0) AS thread,
-                 CASE WHEN embedding_provider = $3 AND embedding_model = $4
-                     AND embedding_dimensions = coalesce($5, embedding_dimensions) THEN embedding END AS embedding,
-                 (SELECT coalesce(avg(signal), 0)::float4 FROM atom_feedback
-                  WHERE atom_id = atoms.id AND created_at > now() - interval '365 days') AS feedback,
-                 (SELECT json_agg(link ORDER BY weight DESC, atom) FROM (
-                      SELECT to_atom_id AS atom, relation_type AS relation, weight
-                      FROM atom_relations WHERE from_atom_id = atoms.id
-                      UNION ALL
-                      SELECT from_atom_id, relation_type, weight FROM atom_relations WHERE to_atom_id = atoms.id
-                  ) AS link WHERE weight >= $6) AS links
-             FROM atoms WHERE namespace = $1 AND revision > $2",
-        )
-        .bind(self.namespace.to_string())
-        .bind(self.revision)
-        .bind(model.map(|model| &model.provider))
-        .bind(model.map(|model| &model.name))
-        .bind(model.and_then(|model| model.dimensions))
-        .bind(STRONG_RELATION)
-        .fetch(pool);
-        while let Some(row) = rows.try_next().await? {
-            let vector: Option<Embedding> = row.try_get("embedding")?;
-            self.shard.insert(
-                Entry::from_row(&self.namespace, &row)?,
-                vector.as_ref().map(Embedding::as_slice),
-            );
-        }
-        Ok(())
+    async fn load_changed(&mut self, rows: &Rows) -> sqlx::Result<()> {
+        let changed = rows.query(
+            select_entries!("atoms WHERE namespace = $4 AND revision > $5"),
+            &self.shard.namespace,
+        );
+        rows.load(changed.bind(self.revision), &mut self.shard)
+            .await
     }
 }
 

@@ -13,6 +13,11 @@ const NEAR_MISS_WEIGHT: f32 = 0.6;
 /// Looking for near misses reads the whole vocabulary, so a long query gets only a few tries.
 const MOST_NEAR_MISS_SEARCHES: usize = 16;
 
+/// Inverse document frequency. A word that no atom has is as rare as one that a single atom has.
+pub(in crate::memory) fn rarity(atoms: f32, holders: f32) -> f32 {
+    (1.0 + ((atoms - holders).max(0.0) + 0.5) / (holders.max(1.0) + 0.5)).ln()
+}
+
 struct Term {
     weight: f32,
     /// False for a near miss or a stop word, which by itself shows little.
@@ -42,12 +47,12 @@ impl Matches {
 }
 
 impl Keywords {
-    pub fn new(query: &str, shards: &[&Shard], allowed: &[Vec<bool>]) -> Self {
-        let (mut atoms, mut words) = (0u32, 0u64);
+    pub fn new(query: &str, shards: &[&Shard], allowed: &[Vec<f32>]) -> Self {
+        let (mut atoms, mut words) = (0.0, 0.0);
         for (shard, allowed) in shards.iter().zip(allowed) {
-            for (glance, &allowed) in shard.glances.iter().zip(allowed) {
-                atoms += u32::from(allowed);
-                words += u64::from(glance.words) * u64::from(allowed);
+            for (glance, &weight) in shard.glances.iter().zip(allowed) {
+                atoms += f64::from(weight);
+                words += f64::from(weight) * f64::from(glance.words);
             }
         }
         let gather = |terms_in: &dyn Fn(&Shard) -> Vec<u32>| -> Vec<Vec<Posting>> {
@@ -55,7 +60,7 @@ impl Keywords {
                 let terms = terms_in(shard);
                 let all = terms.iter().flat_map(|term| shard.postings.list(*term));
                 let mut postings: Vec<Posting> = all
-                    .filter(|it| allowed[it.slot as usize])
+                    .filter(|it| allowed[it.slot as usize] > 0.0)
                     .copied()
                     .collect();
                 if terms.len() > 1 {
@@ -68,38 +73,46 @@ impl Keywords {
         };
         let asked = terms::query_terms(query);
         let mut near_miss_searches = 0..MOST_NEAR_MISS_SEARCHES;
-        let terms = asked.iter().filter_map(|term| {
-            let mut postings =
-                gather(&|shard| shard.postings.term(&term.stem).into_iter().collect());
-            let is_absent = postings.iter().all(Vec::is_empty);
-            let mut weight = if term.role == Role::Variant {
-                VARIANT_WEIGHT
-            } else {
-                1.0
-            };
-            if is_absent && term.role == Role::Variant {
-                return None;
-            }
-            if is_absent {
-                weight = NEAR_MISS_WEIGHT;
-                if term.token.chars().all(char::is_alphabetic)
-                    && near_miss_searches.next().is_some()
-                {
-                    postings = gather(&|shard| shard.postings.near(&term.token));
+        let terms =
+            asked.iter().filter_map(|term| {
+                let mut postings =
+                    gather(&|shard| shard.postings.term(&term.stem).into_iter().collect());
+                let is_absent = postings.iter().all(Vec::is_empty);
+                let mut weight = if term.role == Role::Variant {
+                    VARIANT_WEIGHT
+                } else {
+                    1.0
+                };
+                if is_absent && term.role == Role::Variant {
+                    return None;
                 }
-            }
-            let holders = postings.iter().map(Vec::len).sum::<usize>() as f32;
-            // A word that no atom has is taken to be as rare as one that a single atom has.
-            let rarity = (1.0 + (atoms as f32 - holders + 0.5) / (holders.max(1.0) + 0.5)).ln();
-            Some(Term {
-                weight: weight * rarity,
-                is_telling: !is_absent && term.role != Role::Stop,
-                postings,
-            })
-        });
+                if is_absent {
+                    weight = NEAR_MISS_WEIGHT;
+                    if terms::can_be_misspelled(&term.token) && near_miss_searches.next().is_some()
+                    {
+                        postings = gather(&|shard| shard.postings.near(&term.token));
+                    }
+                }
+                let holders = shards.iter().zip(&postings).zip(allowed).map(
+                    |((shard, postings), allowed)| {
+                        let counted = shard
+                            .sampling
+                            .as_ref()
+                            .and_then(|it| it.holders.get(&term.stem).copied());
+                        counted.unwrap_or_else(|| {
+                            postings.iter().map(|it| allowed[it.slot as usize]).sum()
+                        })
+                    },
+                );
+                Some(Term {
+                    weight: weight * rarity(atoms as f32, holders.sum()),
+                    is_telling: !is_absent && term.role != Role::Stop,
+                    postings,
+                })
+            });
         Self {
             terms: terms.collect(),
-            mean_words: (words as f32 / atoms.max(1) as f32).max(1.0),
+            mean_words: (words / f64::max(atoms, 1.0)).max(1.0) as f32,
             asked,
         }
     }

@@ -11,6 +11,7 @@ mod second_stage;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use super::fields::Time;
 use super::index::{Entry, Probe, Shard, Slot};
 pub use filter::Filter;
 use keywords::Keywords;
+pub(super) use keywords::rarity;
 use spread::Spread;
 
 pub(super) struct Ranking<'a> {
@@ -53,6 +55,22 @@ pub(super) struct Hit {
     pub relation: Option<String>,
 }
 
+impl Hit {
+    /// A hit on a plain atom that is stored nowhere.
+    pub fn sample(sequence: i64, content: &str, score: f32) -> Self {
+        let entry = Arc::new(Entry::sample(sequence, content));
+        Self {
+            entry,
+            score,
+            semantic: 0.0,
+            lexical: 0.0,
+            recency: 0.0,
+            access: 0.0,
+            relation: None,
+        }
+    }
+}
+
 /// Best first. Ties go to the atom updated last, and then by id.
 pub(super) fn by_score(a: &Hit, b: &Hit) -> std::cmp::Ordering {
     (b.score.total_cmp(&a.score))
@@ -63,7 +81,10 @@ pub(super) fn by_score(a: &Hit, b: &Hit) -> std::cmp::Ordering {
 /// One shard's first-stage scores, by slot.
 struct Scored<'a> {
     shard: &'a Shard,
-    allowed: Vec<bool>,
+    /// How many atoms each stands for: 0 if the filter leaves it out, and more than 1 in a sample.
+    weights: Vec<f32>,
+    /// Whether it is from the time that the query asks about. Empty unless that is all it asks.
+    timely: Vec<bool>,
     keywords: keywords::Matches,
     /// Empty without a query vector, and NaN for an atom without one.
     cosines: Vec<f32>,
@@ -85,10 +106,7 @@ type Place = (usize, Slot);
 
 pub(super) fn rank(shards: &[&Shard], ranking: &Ranking) -> Vec<Hit> {
     let Ranking { weights, .. } = ranking;
-    let allowed: Vec<Vec<bool>> = shards
-        .iter()
-        .map(|shard| ranking.filter.apply(shard, ranking.now))
-        .collect();
+    let allowed = ranking.filter.weigh(shards, ranking.now);
     let keywords = Keywords::new(
         if weights.lexical > 0.0 {
             ranking.query
@@ -111,10 +129,22 @@ pub(super) fn rank(shards: &[&Shard], ranking: &Ranking) -> Vec<Hit> {
                 .unwrap_or_default(),
             base: Vec::new(),
             shard,
-            allowed,
+            weights: allowed,
+            timely: Vec::new(),
         })
         .collect();
     standardise(&mut scored, &keywords, weights, probe.is_some());
+    if let Some(period) = ranking
+        .filter
+        .period_in(ranking.query)
+        .filter(|_| weights.lexical > 0.0)
+    {
+        timing::favour(
+            &mut scored,
+            period,
+            keywords.asked.iter().all(timing::is_about_time),
+        );
+    }
     let shortlist = best_places(&scored, (2 * ranking.limit).max(120));
     second_stage::rerank(&scored, &shortlist, &keywords, ranking)
 }
@@ -123,8 +153,8 @@ fn standardise(scored: &mut [Scored], keywords: &Keywords, weights: &Weights, ha
     let mut lexical = Spread::among_strangers(0.0, 0.0);
     let mut semantic = Spread::among_strangers(weights.relevance_floor - 0.15, 0.1);
     for shard in scored.iter() {
-        lexical.add(&shard.keywords.scores, &shard.allowed);
-        semantic.add(&shard.cosines, &shard.allowed);
+        lexical.add(&shard.keywords.scores, &shard.weights);
+        semantic.add(&shard.cosines, &shard.weights);
     }
     // Without this floor, any stray word that few atoms share would count as a perfect match.
     let lexical = lexical.standardiser(keywords.full_score() / 20.0);
@@ -141,7 +171,7 @@ fn standardise(scored: &mut [Scored], keywords: &Keywords, weights: &Weights, ha
             .scores
             .iter()
             .zip(cosines)
-            .zip(&shard.allowed);
+            .zip(&shard.weights);
         let base = signals.map(|((keyword, cosine), allowed)| {
             let by_words = lexical(*keyword);
             // An atom that awaits its vector is judged by its words alone.
@@ -151,7 +181,11 @@ fn standardise(scored: &mut [Scored], keywords: &Keywords, weights: &Weights, ha
                 by_words.min(4.0)
             };
             let sum = scale * (lexical_share * by_words + semantic_share * by_meaning);
-            if *allowed { sum } else { f32::NEG_INFINITY }
+            if *allowed > 0.0 {
+                sum
+            } else {
+                f32::NEG_INFINITY
+            }
         });
         shard.base = base.collect();
     }

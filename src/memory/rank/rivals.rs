@@ -16,16 +16,16 @@ const MOST_RIVALS: usize = 2;
 const LONGEST_STATEMENT: usize = 240;
 
 static SPEAKER: WordSet = word_set!("i my we our user");
-static NEGATIONS: WordSet =
-    word_set!("not no never cannot neither nor without hate hates dislike dislikes");
 static CHANGES: WordSet = word_set!(
     "now longer anymore instead again nowadays currently changed switched moved relocated migrated
     replaced renamed upgraded downgraded updated rescheduled postponed pushed delayed shifted
     extended cancelled canceled stopped quit left joined started hired promoted became bought sold
     traded increased raised lowered reduced dropped took adopted ditched new"
 );
-static ABOUT_THE_PAST: WordSet =
-    word_set!("before previous previously former formerly originally earlier old first");
+static ABOUT_THE_PAST: WordSet = word_set!("previous previously former formerly originally");
+/// These look back only in a question that is in the past tense.
+static EARLIER: WordSet = word_set!("before first earlier old used");
+static PAST_TENSE: WordSet = word_set!("did was were had");
 
 /// Words for a state that has one value at a time, then the words that announce its change.
 const STATES: [(&str, &str); 4] = [
@@ -56,6 +56,8 @@ struct Statement {
     words: Vec<String>,
     /// Numbers, days, months, and identifiers with digits.
     figures: Vec<String>,
+    /// Its last word, or the last before it says what for.
+    value: Option<String>,
     negations: usize,
     changes: bool,
     /// One bit for each of `STATES` that it describes, and for each that it changes.
@@ -80,7 +82,10 @@ impl Statement {
                 it.describes |= u8::from(states.split(' ').any(is_state)) << bit;
                 it.alters |= u8::from(changes.split(' ').any(|word| word == token)) << bit;
             }
-            if NEGATIONS.contains(token) {
+            if token == "for" && it.value.is_none() {
+                it.value = it.words.last().cloned();
+            }
+            if lexicon::is_negation(token) {
                 it.negations += 1;
             } else if CHANGES.contains(token) {
                 it.changes = true;
@@ -100,6 +105,7 @@ impl Statement {
                 .iter()
                 .any(|place| text.contains(place)),
         );
+        it.value = it.value.take().or_else(|| it.words.last().cloned());
         Some(it)
     }
 
@@ -135,7 +141,7 @@ fn outdates(new: &Statement, old: &Statement, asked: &[String], likeness: &Liken
     if old
         .figures
         .iter()
-        .chain(old.words.last())
+        .chain(&old.value)
         .chain([&old.subject])
         .any(|term| singles_out(&term))
     {
@@ -166,13 +172,20 @@ fn outdates(new: &Statement, old: &Statement, asked: &[String], likeness: &Liken
         && (restates || (same_claim && new.figures != old.figures))
 }
 
+fn looks_back(ranking: &Ranking) -> bool {
+    let mut said = [false; 3];
+    terms::tokenize(ranking.query, |token, _| {
+        said.iter_mut()
+            .zip([&ABOUT_THE_PAST, &EARLIER, &PAST_TENSE])
+            .for_each(|(said, words)| *said |= words.contains(token));
+    });
+    let period = ranking.filter.period_in(ranking.query);
+    said[0] || (said[1] && said[2]) || period.is_some_and(|it| it.last < ranking.now.0.date_naive())
+}
+
 /// `candidates` are sorted by score. Scores are raised, and the caller sorts again.
 pub(super) fn put_newer_first(candidates: &mut [Candidate], scored: &[Scored], ranking: &Ranking) {
-    let mut looks_back = false;
-    terms::tokenize(ranking.query, |token, _| {
-        looks_back |= ABOUT_THE_PAST.contains(token)
-    });
-    if looks_back {
+    if looks_back(ranking) {
         return;
     }
     let asked = terms::content_stems(ranking.query);

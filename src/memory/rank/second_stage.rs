@@ -48,7 +48,7 @@ impl Scored<'_> {
                 .shard
                 .entry(*slot)
                 .map(|it| (it.created_at.0 - entry.created_at.0).abs());
-            self.allowed[*slot as usize] && apart.is_some_and(|apart| apart <= LONGEST_PAUSE)
+            self.weights[*slot as usize] > 0.0 && apart.is_some_and(|apart| apart <= LONGEST_PAUSE)
         };
         let nearest = |slots: &mut dyn Iterator<Item = &Slot>| {
             slots.copied().take(4).filter(is_close).take(2).collect()
@@ -71,7 +71,9 @@ impl Scored<'_> {
     }
 
     fn is_relevant(&self, slot: Slot, floor: f32) -> bool {
-        self.keywords.is_relevant(slot) || self.cosine(slot).is_some_and(|cosine| cosine > floor)
+        self.keywords.is_relevant(slot)
+            || self.timely.get(slot as usize) == Some(&true)
+            || self.cosine(slot).is_some_and(|cosine| cosine > floor)
     }
 
     /// The atom's score with its neighbours' shares, and whether it answers a relevant question.

@@ -20,14 +20,16 @@ impl Spread {
         }
     }
 
-    pub fn add(&mut self, values: &[f32], allowed: &[bool]) {
-        for (&value, &allowed) in values.iter().zip(allowed) {
-            if allowed && value.is_finite() {
-                let value = f64::from(value);
-                self.count += 1.0;
-                self.sum += value;
-                self.squares += value * value;
-            }
+    pub fn add(&mut self, values: &[f32], weights: &[f32]) {
+        for (&value, &weight) in values
+            .iter()
+            .zip(weights)
+            .filter(|(value, _)| value.is_finite())
+        {
+            let (value, weight) = (f64::from(value), f64::from(weight));
+            self.count += weight;
+            self.sum += weight * value;
+            self.squares += weight * value * value;
         }
     }
 

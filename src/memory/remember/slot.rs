@@ -14,29 +14,48 @@ use crate::text::size::prefix;
 
 const LONGEST_STATEMENT: usize = 500;
 
-static NUMERIC: WordSet = word_set!(
-    "port version age birthday birthdate timeout salary budget deadline limit quota 포트 버전 나이 생일"
-);
+static NUMERIC: WordSet =
+    word_set!("port version age birthday birthdate timeout salary deadline 포트 버전 나이 생일");
 static ADDRESSES: WordSet = word_set!("url endpoint host hostname ip");
 static NAMED: WordSet = word_set!(
-    "editor ide shell terminal browser timezone zone locale name username surname employer manager
-    model provider database db target region branch profile theme mode status
-    에디터 편집기 시간대 이름 테마 모드 모델 브랜치 상태"
+    "editor ide shell terminal browser timezone locale model provider database db target region branch
+    profile theme mode status 에디터 편집기 시간대 이름 테마 모드 모델 브랜치 상태"
 );
+/// Single for one person, but "customer name" is every customer's.
+static PERSONAL: WordSet = word_set!("name username surname employer manager");
 /// Words that make any attribute single.
 static SINGLING: WordSet = word_set!("preferred favorite favourite default primary current");
-/// Words that judge or qualify a thing instead of naming its value.
-static JUDGEMENTS: WordSet = word_set!(
-    "slow fast old new good bad great fine nice big small large huge long short hard easy ugly free
-    open busy wrong right correct same different unknown secret private public cheap expensive late
-    early buggy flaky broken stale ready full empty important kind helpful strict awesome terrible
-    rare common popular weird odd ok okay high low tight never always still really often sometimes
-    maybe probably usually"
+/// Words before an attribute that make it one of a set.
+static ONE_OF_MANY: WordSet = word_set!(
+    "open known valid available optional possible extra additional alternate alternative fallback
+    new old next last other customer client guest example sample candidate"
+);
+/// A lowercase word could as well describe the thing as name its value, unless it is one of these.
+static LOWERCASE_NAMES: WordSet = word_set!(
+    "vi vim neovim nvim emacs nano helix vscode zed sublime kakoune micro intellij pycharm xcode cursor
+    sh bash zsh fish nushell powershell ksh dash alacritty kitty wezterm ghostty tmux
+    firefox chrome chromium safari edge brave postgres postgresql mysql mariadb sqlite mongodb redis
+    main master develop trunk dev development staging production prod test debug release
+    dark light system auto manual strict openai anthropic google ollama opus sonnet haiku utc
+    rust python go java javascript typescript ruby tabs spaces"
+);
+static COLOURS: WordSet =
+    word_set!("red orange yellow green blue purple violet pink brown black white grey gray teal");
+/// Capitalised words that describe.
+static ORIGINS: WordSet = word_set!(
+    "american british english irish scottish welsh french german dutch spanish italian polish swedish danish
+    finnish norwegian swiss greek turkish russian ukrainian chinese japanese korean indian canadian mexican
+    brazilian australian portuguese arabic hebrew european african asian jewish muslim catholic"
 );
 
+static ENDS_SOMETHING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i-u:\b(?:fixed|resolved|solved|completed|done|repaired|obsolete|deprecated|retired|no longer)\b)|해결됐|해결됨|고쳤|완료됨|완료했|폐기됨|무효",
+    )
+});
 static NOT_A_CURRENT_VALUE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u:\b(?:fixed|resolved|solved|completed|done|repaired|obsolete|deprecated|retired|no longer|yesterday|last (?:week|month|year)|previously|formerly|in 20[0-9]{2}|if|when|unless|whether|one|another|other|each|every|some|said|says|thinks?)\b)|해결됐|고쳤|완료됨|폐기됨|무효|어제|지난주|예전|과거|당시|[?\n]",
+        r"(?i-u:\b(?:yesterday|last (?:week|month|year)|previously|formerly|in 20[0-9]{2}|if|when|unless|whether|one|another|other|each|every|some|said|says|thinks?)\b)|어제|지난주|예전|과거|당시|[?\n]",
     )
 });
 static ENGLISH: LazyLock<Regex> = LazyLock::new(|| {
@@ -48,6 +67,11 @@ static KOREAN: LazyLock<Regex> = LazyLock::new(|| {
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is valid")
+}
+
+/// Whether the text says that something is finished or no longer holds.
+pub(super) fn ends_something(text: &str) -> bool {
+    ENDS_SOMETHING.is_match(text)
 }
 
 /// The slots that the tags name, or else the one that the text implies.
@@ -116,28 +140,34 @@ fn inferred(text: &str) -> Option<String> {
                 && (has_digit || value.contains(['.', ':', '/', '-']) || value == "localhost")
         }
         "status" => true,
-        _ => (NAMED.contains(noun) || (is_singled && !is_plural)) && is_a_name(value),
+        _ if PERSONAL.contains(noun) => {
+            (owner == "user" || text.contains("'s ") || text.contains("’s "))
+                && is_a_name(value, noun)
+        }
+        _ => (NAMED.contains(noun) || (is_singled && !is_plural)) && is_a_name(value, noun),
     };
     let words: Vec<&str> = value.split(' ').collect();
     let is_plain = words.len() <= 3
         && !value.contains([',', ';'])
         && !value.contains(". ")
         && !words.iter().any(|word| lexicon::is_stop_word(word));
-    (fits && is_plain && !NOT_A_CURRENT_VALUE.is_match(&text))
+    (fits && is_plain && !ends_something(&text) && !NOT_A_CURRENT_VALUE.is_match(&text))
         .then(|| format!("{owner}:{attribute}"))
 }
 
-fn is_a_name(value: &str) -> bool {
-    let describes = |word: &str| {
-        let ending = [
-            "ed", "ing", "ful", "ous", "able", "ible", "ive", "less", "ly",
-        ]
-        .iter()
-        .any(|it| word.ends_with(it));
-        JUDGEMENTS.contains(word)
-            || (ending && word.len() > 4 && word.bytes().all(|it| it.is_ascii_lowercase()))
+fn is_a_name(value: &str, noun: &str) -> bool {
+    let names = |word: &str| {
+        let is_lowercase_word = word.bytes().all(|it| it.is_ascii_lowercase() || it == b'-');
+        let is_colour = matches!(noun, "colour" | "color" | "theme") && COLOURS.contains(word);
+        match is_lowercase_word {
+            true => LOWERCASE_NAMES.contains(word) || is_colour,
+            false => {
+                matches!(noun, "language" | "locale" | "cuisine")
+                    || !ORIGINS.contains(&*word.to_lowercase())
+            }
+        }
     };
-    !value.split(' ').any(describes)
+    value.split(' ').all(names)
 }
 
 /// Reads the lowercase words before "is".
@@ -179,7 +209,11 @@ fn owner_and_attribute(phrase: &str) -> Option<(String, String)> {
         // Without an owner, "the port" may be another thing's port each time.
         own.rsplit_once(' ')?
     };
-    let is_vague = owner.split(' ').next().is_some_and(lexicon::is_stop_word);
+    let is_vague = owner.split(' ').next().is_some_and(|first| {
+        lexicon::is_stop_word(first)
+            || ONE_OF_MANY.contains(first)
+            || (first.len() > 5 && first.ends_with("ed") && first != "preferred")
+    });
     Some((key(owner), key(attribute)))
         .filter(|(owner, attribute)| !is_vague && !owner.is_empty() && !attribute.is_empty())
 }
@@ -222,6 +256,14 @@ mod tests {
             "Ines's car is red",
             "My editor is slow",
             "My editor is crashing",
+            "My manager is vegan",
+            "My name is Irish",
+            "The main database is read-only",
+            "The release branch is green",
+            "Allowed host: cdn.example.com",
+            "Open port: 22",
+            "Customer name: Lena Berg",
+            "The API limit is 5 MB",
             "My editor is not Vim",
             "My editor is also Emacs",
             "My friend's name is Ines",

@@ -1,6 +1,6 @@
 //! Splits a text into memories, but only where each piece stands alone.
 
-use crate::text::lexicon::{WordSet, word_set};
+use crate::text::lexicon::{self, WordSet, word_set};
 use crate::text::normalize::trim;
 use crate::text::size::length;
 use crate::text::{sentences, span_in};
@@ -20,7 +20,16 @@ static OPENERS: WordSet = word_set!(
     "and but or so then also however therefore thus because although yet still next after afterwards
     finally first second third unless except only if when once never not for"
 );
-static STATES_A_FACT: WordSet = word_set!("is are was were has have i we my our user");
+/// Words by which one part of a text governs the others, so that none may stand without it.
+static FRAMES: WordSet = word_set!(
+    "following below above false untrue wrong myths rejected hypothetical suppose imagine assume proposal draft"
+);
+/// Words by which a heading makes its items steps, conditions or alternatives.
+static BINDS_ITEMS: WordSet = word_set!(
+    "all both together either one any order steps step procedure how only when if unless until requires sequence"
+);
+static STATES_A_FACT: WordSet =
+    word_set!("is are was were has have had will must should can i we my our user");
 
 pub(super) fn pieces(text: &str) -> Vec<String> {
     let lines: Vec<&str> = trim(text)
@@ -28,7 +37,11 @@ pub(super) fn pieces(text: &str) -> Vec<String> {
         .filter(|line| !trim(line).is_empty())
         .collect();
     let pieces = match lines[..] {
-        _ if lines.iter().any(|line| is_code(line)) => None,
+        _ if lines.iter().any(|line| is_code(line))
+            || words(text).any(|word| FRAMES.contains(&*word)) =>
+        {
+            None
+        }
         [line] if length(line) >= SHORTEST_SPLIT_PROSE => by_sentence(line),
         [_, _, ..] => by_line(&lines),
         _ => None,
@@ -83,14 +96,9 @@ fn by_line(lines: &[&str]) -> Option<Vec<String>> {
         let is_statement = match marker {
             Marker::Bullet => true,
             // Numbers that order steps would be lost with the order.
-            Marker::Number => {
-                !has_heading && words(item).any(|word| STATES_A_FACT.contains(&*word))
-            }
-            // A lowercase start continues the line above, and a short line is a title or an address.
-            Marker::None => {
-                !item.starts_with(char::is_lowercase)
-                    && (words(item).count() >= 3 || !item.is_ascii())
-            }
+            Marker::Number => !has_heading && states_a_fact(item),
+            // A lowercase start continues the line above, and one without a verb may be a title.
+            Marker::None => !item.starts_with(char::is_lowercase) && states_a_fact(item),
         };
         *marker == items[0].0
             && is_statement
@@ -104,7 +112,11 @@ fn by_line(lines: &[&str]) -> Option<Vec<String>> {
     let is_wrapped = items[0].0 == Marker::None
         && items.iter().any(ends_sentence)
         && !items[..items.len() - 1].iter().all(ends_sentence);
+    let is_bound = has_heading
+        && (words(first).any(|word| BINDS_ITEMS.contains(&*word))
+            || words(first).next().is_some_and(|it| it == "to"));
     if is_wrapped
+        || is_bound
         || !items.iter().enumerate().all(stands_alone)
         || (has_heading && length(first) > LONGEST_HEADING)
     {
@@ -134,6 +146,8 @@ fn by_sentence(prose: &str) -> Option<Vec<String>> {
         match spans.last_mut() {
             Some(last)
                 if leans_back(sentence)
+                    || !states_a_fact(sentence)
+                    || !states_a_fact(&prose[last.clone()])
                     || length(sentence).min(length(&prose[last.clone()])) < SHORTEST_PIECE =>
             {
                 last.end = span.end
@@ -153,6 +167,24 @@ fn words(text: &str) -> impl Iterator<Item = String> {
     text.split(|it: char| !it.is_alphanumeric())
         .filter(|word| !word.is_empty())
         .map(str::to_lowercase)
+}
+
+/// Whether it has a subject and a verb, unlike a title or a command. Other scripts get the benefit of the doubt.
+fn states_a_fact(text: &str) -> bool {
+    let words: Vec<String> = words(text).take(6).collect();
+    let is_verb = |word: &String| {
+        word.len() > 3 && (word.ends_with("ed") || (word.ends_with('s') && !word.ends_with("ss")))
+    };
+    // A plural at the very end is a noun, and so is one that follows a command's verb and "the".
+    let has_verb = || {
+        words
+            .windows(3)
+            .take(3)
+            .any(|it| is_verb(&it[1]) && !lexicon::is_stop_word(&it[0]))
+    };
+    words.iter().any(|word| STATES_A_FACT.contains(&**word))
+        || has_verb()
+        || text.contains(|it| it > '\u{2E7F}')
 }
 
 fn leans_back(text: &str) -> bool {
@@ -195,6 +227,11 @@ mod tests {
             "Config:\n```\nreplicas: three\n```",
             "if ready:\n    launch(rocket)",
             "- Parent item here\n  - nested child item",
+            "Notes on project Apollo\nThe staging port is 8080\nThe owner is Omar",
+            "Do not run on production\nDROP TABLE old_users\nTRUNCATE TABLE audit_log",
+            "These claims are false.\nThe backups are encrypted.\nThe logs are kept.",
+            "To rotate the key:\n- stop the worker\n- swap the secret",
+            "Deploy only when:\n- tests are green\n- Lena has approved",
             "Omar joined in May\nHe leads the audit team",
             "The quarterly report goes to\nOmar and Ines before Friday.",
             "Allowed:\n- read the logs\nForbidden:\n- edit the logs",

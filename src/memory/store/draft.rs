@@ -3,8 +3,9 @@
 use uuid::Uuid;
 
 use crate::crypto;
-use crate::memory::atom::Atom;
+use crate::memory::atom::{Atom, Status};
 use crate::memory::create::NewAtom;
+use crate::memory::fields::Time;
 use crate::memory::vectors::Embedding;
 use crate::text::normalize::{layout, normalize, wording};
 
@@ -14,6 +15,19 @@ pub(in crate::memory) struct Draft {
     pub identity: Identity,
     pub embedding: Option<Embedding>,
     pub piece_of: Option<Uuid>,
+    pub past: Past,
+}
+
+/// What an imported atom brings from its life elsewhere. The gaps are filled as for a new one.
+#[derive(Debug, Default, Clone)]
+pub(in crate::memory) struct Past {
+    pub status: Option<Status>,
+    pub version: Option<i32>,
+    pub access_count: Option<i64>,
+    pub last_accessed_at: Option<Time>,
+    pub created_at: Option<Time>,
+    pub updated_at: Option<Time>,
+    pub stated_at: Option<Time>,
 }
 
 impl Draft {
@@ -24,6 +38,7 @@ impl Draft {
             new,
             embedding: None,
             piece_of: None,
+            past: Past::default(),
         }
     }
 }

@@ -92,7 +92,7 @@ impl Write<'_> {
             return Ok(Vec::new());
         }
         let rows = drafts.iter().map(|(draft, hash)| {
-            let new = &draft.new;
+            let (new, past) = (&draft.new, &draft.past);
             let slots = slot::all_of(&new.content, &new.tags);
             json!({
                 "id": draft.id, "namespace": new.namespace, "content": new.content,
@@ -102,6 +102,9 @@ impl Write<'_> {
                 "source": new.source, "expires_at": new.expires_at, "piece_of": draft.piece_of,
                 "wording_hash": format!("\\x{}", hex::encode(wording_hash(&new.content))),
                 "slots": (!slots.is_empty()).then_some(slots),
+                "status": past.status, "version": past.version, "access_count": past.access_count,
+                "last_accessed_at": past.last_accessed_at, "created_at": past.created_at,
+                "updated_at": past.updated_at, "stated_at": past.stated_at,
             })
         });
         let model = self.memory.vectors.model();
@@ -109,11 +112,14 @@ impl Write<'_> {
             "INSERT INTO atoms (
                  id, namespace, content, normalized_content, content_hash, summary, kind, importance,
                  confidence, tags, metadata, source, expires_at, piece_of, wording_hash, slots,
+                 status, version, access_count, last_accessed_at, stated_at,
                  created_at, updated_at, embedding, embedding_dimensions, embedding_provider, embedding_model
              )
              SELECT id, namespace, content, normalized_content, content_hash, summary, kind, importance,
                  confidence, tags, metadata, source, expires_at, piece_of, wording_hash, slots,
-                 statement_timestamp(), statement_timestamp(), given.vector, vector_dims(given.vector),
+                 coalesce(status, 'active'), coalesce(version, 1), coalesce(access_count, 0), last_accessed_at, stated_at,
+                 coalesce(created_at, statement_timestamp()), coalesce(updated_at, created_at, statement_timestamp()),
+                 given.vector, vector_dims(given.vector),
                  CASE WHEN given.vector IS NOT NULL THEN $3 END, CASE WHEN given.vector IS NOT NULL THEN $4 END
              FROM unnest($1::jsonb[], $2::vector[]) AS given (fields, vector),
                  jsonb_populate_record(NULL::atoms, given.fields)
@@ -126,7 +132,7 @@ impl Write<'_> {
         .bind(model.map(|model| &model.name))
         .fetch_all(&mut *self.transaction)
         .await?;
-        atoms.sort_by_key(|atom| drafts.iter().position(|(draft, _)| draft.id == atom.id));
+        atoms.sort_by_key(|atom| atom.sequence);
         for (draft, _) in drafts {
             self.left_unembedded |= draft.embedding.is_none();
             let details = json!({"mode": draft.new.dedupe, "namespace": draft.new.namespace});

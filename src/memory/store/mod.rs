@@ -6,18 +6,24 @@
 mod draft;
 mod insert;
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use sqlx::types::Json;
 use sqlx::{PgExecutor, Postgres, Transaction};
+use tokio::sync::SemaphorePermit;
 use uuid::Uuid;
 
-use super::atom::{Atom, Status, with_atom_columns};
+use super::atom::{Atom, with_atom_columns};
+use super::fields::Namespace;
 use super::vectors::Embedding;
 use super::{Error, Memory, Result};
 use crate::auth::Grants;
 use crate::db;
-pub(super) use draft::{Draft, Identity, wording_hash};
+pub(super) use draft::{Draft, Identity, Past, wording_hash};
+
+const TURN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What the audit trail calls each change.
 #[derive(Debug, Clone, Copy, sqlx::Type)]
@@ -29,6 +35,16 @@ pub(super) enum Operation {
     Archive,
     Restore,
     Supersede,
+    Delete,
+    HardDelete,
+    Link,
+    Unlink,
+    Merge,
+    Feedback,
+    Reembed,
+    ReembedFailures,
+    ConsolidationScan,
+    ArchiveExpired,
 }
 
 pub(super) struct Write<'a> {
@@ -36,6 +52,7 @@ pub(super) struct Write<'a> {
     pub transaction: Transaction<'static, Postgres>,
     events: Vec<(Operation, Option<Uuid>, Value)>,
     left_unembedded: bool,
+    _turn: SemaphorePermit<'a>,
 }
 
 /// What changes beside an atom's own fields when it is saved.
@@ -87,11 +104,37 @@ impl Memory {
         Ok(atom)
     }
 
+    /// The namespaces that a query covers. None stands for all there are.
+    pub(super) async fn scope(
+        &self,
+        grants: &Grants,
+        namespace: Option<&Namespace>,
+    ) -> Result<Option<Vec<String>>> {
+        if let Some(namespace) = namespace {
+            grants.check_read(namespace)?;
+            return Ok(Some(vec![namespace.to_string()]));
+        }
+        if grants.namespaces.is_all() {
+            return Ok(None);
+        }
+        let all: Vec<String> = sqlx::query_scalar("SELECT namespace FROM namespace_revisions")
+            .fetch_all(&self.pool)
+            .await?;
+        Ok(Some(
+            all.into_iter()
+                .filter(|name| grants.namespaces.covers(name))
+                .collect(),
+        ))
+    }
+
     pub(super) async fn write(&self, grants: &Grants, namespaces: &[&str]) -> Result<Write<'_>> {
         grants.check_may_write()?;
         namespaces
             .iter()
             .try_for_each(|namespace| grants.check_write(namespace))?;
+        let turn = tokio::time::timeout(TURN_TIMEOUT, self.writers.acquire()).await;
+        let busy = || Error::Unavailable("Too many writes are waiting; retry shortly".to_owned());
+        let turn = turn.ok().and_then(|it| it.ok()).ok_or_else(busy)?;
         let mut transaction = db::begin(&self.pool).await?;
         lock_namespaces(&mut *transaction, namespaces).await?;
         Ok(Write {
@@ -99,6 +142,7 @@ impl Memory {
             transaction,
             events: Vec::new(),
             left_unembedded: false,
+            _turn: turn,
         })
     }
 
@@ -215,33 +259,5 @@ impl Write<'_> {
         .await?;
         self.left_unembedded |= saved.embedding_model.is_none();
         Ok(saved)
-    }
-
-    /// Links `new` to the atom that it replaces, and retires that one if asked.
-    pub async fn supersede(&mut self, mut old: Atom, new: Uuid, retire: bool) -> Result<Atom> {
-        // Going back to an earlier value turns the old link around.
-        sqlx::query(
-            "WITH turned AS (
-                 DELETE FROM atom_relations
-                 WHERE from_atom_id = $2 AND to_atom_id = $1 AND relation_type = 'supersedes'
-             )
-             INSERT INTO atom_relations (from_atom_id, to_atom_id, relation_type, metadata)
-             VALUES ($1, $2, 'supersedes', '{\"managed_by\": \"atom_supersede\"}')
-             ON CONFLICT (from_atom_id, to_atom_id, relation_type) DO UPDATE SET updated_at = now()",
-        )
-        .bind(new)
-        .bind(old.id)
-        .execute(&mut *self.transaction)
-        .await?;
-        self.record(
-            Operation::Supersede,
-            new,
-            json!({"oldAtomID": old.id, "retired": retire}),
-        );
-        if !retire {
-            return Ok(old);
-        }
-        old.status = Status::Superseded;
-        self.save(&old, Saving::default()).await
     }
 }

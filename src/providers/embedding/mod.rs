@@ -28,6 +28,9 @@ impl Model {
         let default_name = match provider {
             Provider::Local | Provider::None => local::DEFAULT_MODEL,
             Provider::OpenAi => "text-embedding-3-small",
+            Provider::Google => "gemini-embedding-001",
+            Provider::OpenRouter => "openai/text-embedding-3-small",
+            Provider::Ollama => "nomic-embed-text",
         };
         let like = like.filter(|it| it.provider == provider.show());
         let name = (settings.model.as_deref())
@@ -52,7 +55,11 @@ impl Model {
                     .dimensions
                     .map(|it| it as i32)
                     .or(recorded)
-                    .unwrap_or(1536),
+                    .unwrap_or(if name.starts_with("nomic-embed-text") {
+                        768
+                    } else {
+                        1536
+                    }),
             ),
         }
     }
@@ -69,24 +76,24 @@ impl fmt::Display for Model {
 pub use remote::base_url;
 
 pub enum Embedder {
-    Local(local::Local),
-    Remote(remote::Remote),
+    Local(Box<local::Local>),
+    Remote(Box<remote::Remote>),
 }
 
 impl Embedder {
     pub fn new(config: &Config, provider: Provider, model: &Model) -> anyhow::Result<Self> {
         Ok(match provider {
-            Provider::Local => Self::Local(local::Local::new(config, &model.name)?),
+            Provider::Local => Self::Local(Box::new(local::Local::new(config, &model.name)?)),
             _ => {
                 let dimensions = model
                     .dimensions
                     .context("a remote model needs dimensions")?;
-                Self::Remote(remote::Remote::new(
+                Self::Remote(Box::new(remote::Remote::new(
                     config,
                     provider,
                     &model.name,
                     dimensions as usize,
-                )?)
+                )?))
             }
         })
     }

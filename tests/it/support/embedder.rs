@@ -1,10 +1,10 @@
-//! A stand-in for OpenAI's embeddings service, on loopback. It refuses what the real one refuses.
+//! Stand-ins for the embedding services, on loopback. They refuse what the real ones refuse.
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -18,6 +18,8 @@ pub const DIMENSIONS: usize = 64;
 #[derive(Default)]
 pub struct Script {
     pub down: bool,
+    /// Goes down once it has had this many requests.
+    pub down_after: Option<usize>,
     pub hangs: bool,
     /// Sent in place of the next answers.
     pub failures: VecDeque<Response>,
@@ -39,6 +41,9 @@ impl Embedder {
         };
         let routes = Router::new()
             .route("/v1/embeddings", post(openai))
+            .route("/v1/router/embeddings", post(openrouter))
+            .route("/v1/models/{call}", post(google))
+            .route("/v1/api/embed", post(ollama))
             .layer(DefaultBodyLimit::disable());
         tokio::spawn(axum::serve(listener, routes.with_state(embedder.clone())).into_future());
         embedder
@@ -66,9 +71,11 @@ impl Embedder {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
         let mut script = self.script();
-        let down = script
-            .down
-            .then(|| openai_error(503, "server_error", "The engine is overloaded"));
+        let down = (script.down
+            || script
+                .down_after
+                .is_some_and(|most| script.requests.len() > most))
+        .then(|| openai_error(503, "server_error", "The engine is overloaded"));
         script.failures.pop_front().or(down)
     }
 }
@@ -154,4 +161,81 @@ async fn openai(
         json!({"index": index, "embedding": embedding})
     });
     Json(json!({"data": data.collect::<Vec<_>>(), "model": model, "usage": {"prompt_tokens": 1, "total_tokens": 1}})).into_response()
+}
+
+async fn openrouter(
+    state: State<Embedder>,
+    headers: HeaderMap,
+    Json(mut request): Json<Value>,
+) -> Response {
+    if !request["model"].as_str().unwrap().contains('/') {
+        // It can report a failure under status 200.
+        return Json(json!({"error": {"code": 404, "message": "No such model"}})).into_response();
+    }
+    request["attribution"] = json!(
+        ["http-referer", "x-openrouter-title"]
+            .map(|name| headers.get(name).map(|it| it.to_str().unwrap()))
+    );
+    openai(state, headers, Json(request)).await
+}
+
+async fn google(
+    State(embedder): State<Embedder>,
+    Path(call): Path<String>,
+    headers: HeaderMap,
+    Json(request): Json<Value>,
+) -> Response {
+    if let Some(response) = embedder.interruption(&request).await {
+        return response;
+    }
+    let refuse = |message| {
+        (
+            StatusCode::BAD_REQUEST,
+            Json(json!({"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}})),
+        )
+            .into_response()
+    };
+    if headers.get("x-goog-api-key").is_none_or(|key| key != KEY) {
+        return refuse("API key not valid. Please pass a valid API key.");
+    }
+    let (model, items) = (
+        call.strip_suffix(":batchEmbedContents").unwrap(),
+        request["requests"].as_array().unwrap(),
+    );
+    let is_valid = |item: &Value| {
+        item["model"] == format!("models/{model}")
+            && item["outputDimensionality"]
+                .as_u64()
+                .is_none_or(|size| (128..=3072).contains(&size))
+            && (item.get("taskType").is_none() || model == "gemini-embedding-001")
+    };
+    if items.len() > 100 || !items.iter().all(is_valid) {
+        return refuse("Invalid request");
+    }
+    let embed = |item: &Value| {
+        vector(
+            item["content"]["parts"][0]["text"].as_str().unwrap(),
+            item["outputDimensionality"].as_u64().unwrap_or(3072) as usize,
+        )
+    };
+    Json(json!({"embeddings": items.iter().map(|item| json!({"values": embed(item)})).collect::<Vec<_>>()})).into_response()
+}
+
+async fn ollama(State(embedder): State<Embedder>, Json(request): Json<Value>) -> Response {
+    if let Some(response) = embedder.interruption(&request).await {
+        return response;
+    }
+    if request["model"] != "nomic-embed-text" {
+        return (
+            StatusCode::NOT_FOUND,
+            Json(json!({"error": "model not found, try pulling it first"})),
+        )
+            .into_response();
+    }
+    let dimensions = request["dimensions"].as_u64().unwrap_or(768).min(768) as usize;
+    let texts = texts(&request["input"])
+        .into_iter()
+        .filter(|text| !text.is_empty());
+    Json(json!({"embeddings": texts.map(|text| vector(text, dimensions)).collect::<Vec<_>>()}))
+        .into_response()
 }

@@ -61,6 +61,7 @@ impl Home {
             ("FOUNDATION_ADMIN_KEY", ADMIN_KEY),
             ("FOUNDATION_READ_ONLY_KEY", READ_ONLY_KEY),
             ("MCP_TOOL_PROFILE", "full"),
+            ("EXPOSE_MAINTENANCE_TOOLS", "true"),
             ("REQUEST_RATE_LIMIT_PER_MINUTE", "0"),
             ("EMBEDDING_PROVIDER", "none"),
         ])

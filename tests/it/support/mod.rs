@@ -1,5 +1,6 @@
 mod client;
 pub mod embedder;
+pub mod generator;
 mod home;
 
 use std::time::{Duration, Instant};

@@ -1,0 +1,72 @@
+//! Atoms that may deserve a review, more importance, or less. It changes nothing.
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::auth::Grants;
+use crate::memory::atom::Kind;
+use crate::memory::fields::Namespace;
+use crate::memory::{Memory, Result};
+
+#[derive(Debug, Serialize, sqlx::Type)]
+#[serde(rename_all = "lowercase")]
+#[sqlx(type_name = "text", rename_all = "lowercase")]
+pub enum Advice {
+    Review,
+    Promote,
+    Decay,
+}
+
+#[derive(Debug, Serialize, sqlx::FromRow)]
+#[serde(rename_all = "camelCase")]
+pub struct Suggestion {
+    #[serde(rename = "atomID")]
+    id: Uuid,
+    namespace: String,
+    kind: Kind,
+    content: String,
+    summary: Option<String>,
+    suggestion: Advice,
+    /// From 0 to 1: how strong the case is.
+    score: f64,
+    importance: f64,
+    confidence: f64,
+    access_count: i64,
+    feedback: f64,
+    age_days: f64,
+}
+
+impl Memory {
+    pub async fn lifecycle_suggestions(
+        &self,
+        grants: &Grants,
+        namespace: Option<&Namespace>,
+        limit: usize,
+    ) -> Result<Vec<Suggestion>> {
+        let scope = self.scope(grants, namespace).await?;
+        self.accesses.flush().await;
+        let suggestions = sqlx::query_as(
+            "SELECT id, namespace, kind, content, summary, importance, confidence, access_count, feedback, age_days, suggestion,
+                 CASE suggestion WHEN 'review' THEN -feedback
+                                 WHEN 'promote' THEN least(1, ln(1 + access_count::float8) / ln(101))
+                                 ELSE least(1, age_days / 730) * (1 - importance) END AS score
+             FROM atoms LEFT JOIN (
+                 SELECT atom_id AS id, avg(signal)::float8 AS mean FROM atom_feedback
+                 WHERE created_at > now() - interval '365 days' GROUP BY 1
+             ) AS given USING (id),
+             LATERAL (SELECT coalesce(mean, 0) AS feedback, extract(epoch FROM now() - created_at)::float8 / 86400 AS age_days) AS facts,
+             LATERAL (SELECT CASE
+                 WHEN feedback <= -0.35 THEN 'review'
+                 WHEN access_count >= 5 AND last_accessed_at > now() - interval '90 days' AND importance < 0.8 THEN 'promote'
+                 WHEN age_days >= 180 AND access_count <= 1 AND feedback <= 0 AND importance < 0.7 THEN 'decay'
+             END AS suggestion) AS verdict
+             WHERE status = 'active' AND suggestion IS NOT NULL AND ($1::text[] IS NULL OR namespace = ANY($1))
+             ORDER BY score DESC, id LIMIT $2",
+        );
+        Ok(suggestions
+            .bind(scope)
+            .bind(limit as i64)
+            .fetch_all(&self.pool)
+            .await?)
+    }
+}
