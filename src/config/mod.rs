@@ -34,27 +34,12 @@ pub fn load(sources: &Sources) -> anyhow::Result<Loaded> {
 
 impl Storage {
     pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        resolve(self.data_dir.as_ref(), "FOUNDRY_DATA_DIR", |base| {
-            base.data_dir()
-        })
+        let usual = || Some(std::env::home_dir()?.join(".foundry-mcp"));
+        self.data_dir.clone().or_else(usual).context("there is no home directory: set FOUNDRY_DATA_DIR")
     }
 
     pub fn cache_dir(&self) -> anyhow::Result<PathBuf> {
-        resolve(self.cache_dir.as_ref(), "FOUNDRY_CACHE_DIR", |base| {
-            base.cache_dir()
-        })
+        let usual = || Some(etcetera::base_strategy::Xdg::new().ok()?.cache_dir().join("foundation"));
+        self.cache_dir.clone().or_else(usual).context("there is no home directory: set FOUNDRY_CACHE_DIR")
     }
-}
-
-fn resolve(
-    chosen: Option<&PathBuf>,
-    variable: &str,
-    usual: impl Fn(&etcetera::base_strategy::Xdg) -> PathBuf,
-) -> anyhow::Result<PathBuf> {
-    if let Some(chosen) = chosen {
-        return Ok(chosen.clone());
-    }
-    let base = etcetera::base_strategy::Xdg::new();
-    let base = base.with_context(|| format!("there is no home directory: set {variable}"))?;
-    Ok(usual(&base).join("foundation"))
 }

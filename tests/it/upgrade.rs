@@ -71,7 +71,7 @@ async fn an_unset_database_url_does_not_hide_the_old_default_database() {
         .split(". ")
         .next()
         .unwrap();
-    assert!(!user.path(".local/share/foundation").exists());
+    assert!(!user.path(".foundry-mcp").exists());
     assert_has(
         user.run(&["recall", "shell"], &[("DATABASE_URL", url)])
             .await
