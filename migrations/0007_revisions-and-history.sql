@@ -68,10 +68,13 @@ CREATE INDEX atom_removals_revision_idx ON atom_removals (namespace, revision);
 CREATE TABLE atom_versions (
     id bigserial PRIMARY KEY,
     atom_id uuid NOT NULL REFERENCES atoms ON DELETE CASCADE ON UPDATE CASCADE,
+    -- Where it was then. A move must not show an earlier text to the new namespace's readers.
+    namespace text NOT NULL,
     version int NOT NULL,
     content text NOT NULL,
     summary text,
     status text NOT NULL,
+    expires_at timestamptz,
     valid_until timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX atom_versions_atom_idx ON atom_versions (atom_id, valid_until);
@@ -86,10 +89,11 @@ CREATE TABLE embedding_model (
     -- A hash of the base URL that the user chose for it.
     endpoint text
 );
+-- Where there are several, the newest atom shows which one is in use.
 INSERT INTO embedding_model (provider, model, dimensions)
 SELECT embedding_provider, embedding_model, embedding_dimensions
 FROM atoms WHERE embedding IS NOT NULL
-GROUP BY 1, 2, 3 ORDER BY count(*) DESC LIMIT 1;
+GROUP BY 1, 2, 3 ORDER BY max(created_at) DESC, count(*) DESC LIMIT 1;
 
 -- Locks the namespace until the transaction ends, and gives the revision that it is writing.
 -- The lock makes revisions commit in order, so a reader at revision N has missed nothing below N.
@@ -143,9 +147,20 @@ BEGIN
     IF (NEW.content, NEW.tags) IS DISTINCT FROM (OLD.content, OLD.tags) THEN
         NEW.wording_hash := NULL;
     END IF;
-    IF (NEW.content, NEW.summary, NEW.status) IS DISTINCT FROM (OLD.content, OLD.summary, OLD.status) THEN
-        INSERT INTO atom_versions (atom_id, version, content, summary, status)
-        VALUES (OLD.id, OLD.version, OLD.content, OLD.summary, OLD.status);
+    IF (NEW.content, NEW.summary, NEW.status) IS DISTINCT FROM (OLD.content, OLD.summary, OLD.status)
+       OR (OLD.expires_at <= now() AND NEW.expires_at IS DISTINCT FROM OLD.expires_at)
+    THEN
+        -- An atom that was retired before histories were kept had been current until then.
+        IF OLD.status <> 'active' AND OLD.updated_at > OLD.created_at
+           AND NOT EXISTS (SELECT FROM atom_versions WHERE atom_id = OLD.id)
+        THEN
+            INSERT INTO atom_versions (atom_id, namespace, version, content, summary, status, expires_at, valid_until)
+            SELECT OLD.id, OLD.namespace, OLD.version, OLD.content, OLD.summary, 'active', OLD.expires_at,
+                least(OLD.updated_at, min(created_at))
+            FROM atom_relations WHERE to_atom_id = OLD.id AND relation_type = 'supersedes';
+        END IF;
+        INSERT INTO atom_versions (atom_id, namespace, version, content, summary, status, expires_at)
+        VALUES (OLD.id, OLD.namespace, OLD.version, OLD.content, OLD.summary, OLD.status, OLD.expires_at);
     END IF;
     IF NEW.updated_at = OLD.updated_at
        AND (NEW.namespace, NEW.content, NEW.summary, NEW.kind, NEW.status, NEW.importance,

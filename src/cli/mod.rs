@@ -11,6 +11,7 @@ mod transfer;
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use serde::Serialize;
 
@@ -75,7 +76,15 @@ pub async fn run() -> ExitCode {
             .downcast_ref::<std::io::Error>()
             .is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe)
     };
-    match dispatch(Cli::parse().command).await {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(usage) => {
+            let _ = usage.print();
+            let is_help = usage.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+            return ExitCode::from(u8::from(usage.use_stderr() && !is_help));
+        }
+    };
+    match dispatch(command).await {
         Err(error) if !is_closed_pipe(&error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

@@ -22,7 +22,7 @@ pub enum Operator {
         /// Back up to this file first
         backup: Option<PathBuf>,
     },
-    /// Write the whole database to a pg_dump file
+    /// Write Foundation's tables to a pg_dump file
     Backup { file: PathBuf },
     /// Load a backup, and bring its schema up to date
     Restore {

@@ -145,7 +145,7 @@ impl Import {
             if !self.dry_run && !self.no_embed {
                 embed_missing(app).await;
             }
-            ensure!(failed == 0, "{failed} could not be imported; the rest is not affected");
+            ensure!(failed == 0, "{failed} could not be imported");
             Ok(())
         })
         .await

@@ -35,11 +35,24 @@ pub fn load(sources: &Sources) -> anyhow::Result<Loaded> {
 impl Storage {
     pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
         let usual = || Some(std::env::home_dir()?.join(".foundry-mcp"));
-        self.data_dir.clone().or_else(usual).context("there is no home directory: set FOUNDRY_DATA_DIR")
+        self.data_dir
+            .clone()
+            .or_else(usual)
+            .context("there is no home directory: set FOUNDRY_DATA_DIR")
     }
 
     pub fn cache_dir(&self) -> anyhow::Result<PathBuf> {
-        let usual = || Some(etcetera::base_strategy::Xdg::new().ok()?.cache_dir().join("foundation"));
-        self.cache_dir.clone().or_else(usual).context("there is no home directory: set FOUNDRY_CACHE_DIR")
+        let usual = || {
+            Some(
+                etcetera::base_strategy::Xdg::new()
+                    .ok()?
+                    .cache_dir()
+                    .join("foundation"),
+            )
+        };
+        self.cache_dir
+            .clone()
+            .or_else(usual)
+            .context("there is no home directory: set FOUNDRY_CACHE_DIR")
     }
 }

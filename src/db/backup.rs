@@ -1,4 +1,4 @@
-//! Whole-database backups in `pg_dump`'s custom format, and restoring them in one transaction.
+//! Backups of Foundation's tables in `pg_dump`'s custom format, and restoring them in one transaction.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -105,6 +105,19 @@ pub async fn back_up(config: &Config, database: &Database, file: &Path) -> anyho
     let clients = Clients::new(config, database, bin)?;
     let draft = files::Draft::beside(file)?;
     let mut dump = clients.command("pg_dump");
+    // Another program's tables are not ours to roll back, and would make a restore collide with them.
+    let foreign = sqlx::query_scalar(
+        "WITH ours AS (SELECT to_regclass(btrim(name, E' \\n')) AS oid FROM string_to_table($1, ',') AS name)
+         SELECT format('--exclude-table=%I.%I', nspname, relname)
+         FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+         WHERE relkind IN ('r', 'p', 'v', 'm', 'S', 'f') AND nspname !~ '^(pg_|information_schema)'
+             AND NOT EXISTS (
+                 SELECT FROM ours WHERE ours.oid = pg_class.oid
+                     OR (relkind = 'S' AND ours.oid IN (SELECT refobjid FROM pg_depend WHERE objid = pg_class.oid))
+             )",
+    );
+    let foreign: Vec<String> = foreign.bind(OUR_TABLES).fetch_all(&database.pool).await?;
+    dump.args(foreign);
     dump.args([
         "--format=custom",
         "--no-owner",
@@ -189,9 +202,18 @@ pub async fn restore(config: &Config, database: &Database, file: &Path) -> anyho
     let (fed, read) = tokio::join!(feeding, reader.wait_with_output());
     let read = read?;
     if fed.is_ok() && read.status.success() {
-        // The query fails if this was a backup of something else.
-        let closing =
-            "\nRESET search_path; SELECT content_hash FROM atoms LIMIT 0; COMMIT; ANALYZE atoms;\n";
+        // It fails if this was a backup of something else, or of a version that we cannot use.
+        let closing = format!(
+            "\nRESET search_path; SELECT content_hash FROM atoms LIMIT 0;
+             DO $$ BEGIN
+                 IF to_regclass('foundation_schema') IS NULL THEN RETURN; END IF;
+                 IF EXISTS (SELECT FROM foundation_schema AS it WHERE (to_jsonb(it) ->> 'oldest_reader')::int > {}) THEN
+                     RAISE 'this backup is from a newer version; upgrade Foundation';
+                 END IF;
+             END $$;
+             COMMIT; ANALYZE atoms;\n",
+            super::migrate::LATEST
+        );
         let _ = input.write_all(closing.as_bytes()).await;
     }
     drop(input);

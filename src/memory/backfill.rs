@@ -210,16 +210,18 @@ impl Memory {
                      ORDER BY id LIMIT $2"
                 }
             });
-            let page = page
+            let mut page = page
                 .bind(after)
                 .bind(PAGE.min((most - tally.scanned).try_into().unwrap_or(PAGE)))
                 .bind(&scope);
-            let page: Vec<Unembedded> = page
-                .bind(&model.provider)
-                .bind(&model.name)
-                .bind(model.dimensions)
-                .fetch_all(&self.pool)
-                .await?;
+            // A connection prepares each text once, so its parameters must always be the same.
+            if lacking == Lacking::OurVector {
+                page = page
+                    .bind(&model.provider)
+                    .bind(&model.name)
+                    .bind(model.dimensions);
+            }
+            let page: Vec<Unembedded> = page.fetch_all(&self.pool).await?;
             let Some(last) = page.last() else { break };
             (after, tally.scanned) = (last.id, tally.scanned + page.len());
             embed_and_store(&self.pool, &self.vectors, &page, &mut tally).await?;

@@ -60,10 +60,13 @@ pub struct Event {
 #[derive(Debug, Serialize, Deserialize, sqlx::FromRow)]
 pub struct Version {
     pub atom_id: Uuid,
+    /// An imported version that has none takes its atom's.
+    pub namespace: Option<String>,
     pub version: i32,
     pub content: String,
     pub summary: Option<String>,
     pub status: Status,
+    pub expires_at: Option<Time>,
     pub valid_until: Time,
 }
 
@@ -168,13 +171,19 @@ impl Memory {
         let versions = sqlx::query_as(
             "SELECT * FROM atom_versions WHERE atom_id = $1 ORDER BY valid_until DESC, id DESC LIMIT $2",
         );
+        let mut versions: Vec<Version> = versions
+            .bind(id)
+            .bind(limit as i64)
+            .fetch_all(&self.pool)
+            .await?;
+        versions.retain(|it| {
+            it.namespace
+                .as_ref()
+                .is_some_and(|name| grants.namespaces.covers(name))
+        });
         Ok(History {
             events: events.fetch_all(&self.pool).await?,
-            versions: versions
-                .bind(id)
-                .bind(limit as i64)
-                .fetch_all(&self.pool)
-                .await?,
+            versions,
         })
     }
 

@@ -6,7 +6,7 @@ use super::lexicon::{MONTHS, WordSet, word_set};
 
 /// A bare number is a year only after one of these, so that port 2019 is not.
 static BEFORE_A_TIME: WordSet =
-    word_set!("in during since before after until from of throughout year early late mid");
+    word_set!("in during since before after until from between of throughout year early late mid");
 static UNITS: WordSet = word_set!(
     "ms s seconds minutes hours days bytes kb mb gb bits items rows lines words tokens users people
     euros dollars steps requests characters"
@@ -84,6 +84,23 @@ pub fn period_in(text: &str, today: NaiveDate) -> Option<Period> {
         Some("after") => (period.last, today.max(period.last)),
         Some("before") => (NaiveDate::MIN, period.first.pred_opt()?),
         Some("until") => (NaiveDate::MIN, period.last),
+        Some("between" | "from") => {
+            let joint =
+                (at + 1..words.len().min(at + 5)).find(|it| matches!(words[*it], "and" | "to"));
+            let end = joint.and_then(|joint| {
+                let words = [&["in"], &words[joint + 1..]].concat();
+                Reader {
+                    words: &words,
+                    at: 1,
+                    today,
+                }
+                .period()
+            });
+            return Some(Period {
+                last: end.map_or(period.last, |end| end.last.max(period.last)),
+                ..period
+            });
+        }
         _ => return Some(period),
     };
     Some(Period {
@@ -148,6 +165,9 @@ impl Reader<'_> {
             .and_then(|it| NaiveDate::parse_from_str(it, "%Y-%m-%d").ok())
         {
             return Period::days(day, 1);
+        }
+        if let Some((year, month)) = word.split_once('-').filter(|(_, month)| month.len() == 2) {
+            return Period::months(year_of(year)?, month.parse().ok()?, 1);
         }
         if let Some(year) = year_of(word) {
             let is_year = BEFORE_A_TIME.contains(self.word(-1)) && !UNITS.contains(self.word(1));
@@ -300,6 +320,8 @@ mod tests {
             ("May 8th, 2023", "2023-05-08 2023-05-08"),
             ("the last week of Sept 2024", "2024-09-01 2024-09-30"),
             ("at 2024-02-29T10:00", "2024-02-29 2024-02-29"),
+            ("in 2024-08", "2024-08-01 2024-08-31"),
+            ("between 2022 and 2023", "2022-01-01 2023-12-31"),
             ("yesterday", "2027-02-09 2027-02-09"),
             ("last week", "2027-02-01 2027-02-07"),
             ("last Friday", "2027-02-05 2027-02-05"),

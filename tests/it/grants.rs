@@ -186,3 +186,45 @@ async fn no_tool_argument_or_resource_reaches_past_a_grant() {
         sql.one("SELECT count(*) - 2 FROM atoms").await
     );
 }
+
+#[tokio::test]
+async fn a_moved_atom_leaves_its_earlier_texts_behind() {
+    let home = Home::new();
+    let owner = home.serve(&[]).await;
+    let id = owner
+        .create(json!({"content": "salary is secret", "namespace": "staff"}))
+        .await;
+    let then = home
+        .sql()
+        .await
+        .one("SELECT to_json(now() + interval '1 ms') #>> '{}'")
+        .await;
+    tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    owner
+        .call(
+            "atom_update",
+            json!({"id": id, "content": "salary is fair"}),
+        )
+        .await;
+    owner
+        .call("atom_update", json!({"id": id, "namespace": "public"}))
+        .await;
+    assert_has(
+        owner
+            .call("atom_history", json!({"id": id}))
+            .await
+            .to_string(),
+        "secret",
+    );
+
+    let reader = home
+        .serve(&[("FOUNDATION_ADMIN_NAMESPACES", "public")])
+        .await;
+    for (tool, arguments) in [
+        ("atom_history", json!({"id": id})),
+        ("memory_recall", json!({"query": "salary", "asOf": then})),
+    ] {
+        assert_lacks(reader.call(tool, arguments).await.to_string(), "secret");
+    }
+    assert_lacks(home.ok(&["export", "-", "public"]).await, "secret");
+}

@@ -239,3 +239,48 @@ async fn a_broken_file_names_its_line_and_the_rest_is_kept() {
         "absent.md: No such file",
     );
 }
+
+#[tokio::test]
+async fn importing_again_keeps_an_edit_and_a_dry_run_counts_each_text_once() {
+    let home = Home::new();
+    let (server, sql) = (home.serve(&[]).await, home.sql().await);
+    let paragraphs: String = (0..400)
+        .map(|it| format!("Shelf {it} is full.\n\n"))
+        .collect();
+    let repeated = home.write("repeated.md", paragraphs.repeat(3));
+    let counted = home.run(&["import", &repeated, "--dry-run"], &[]).await;
+    assert_has(counted.err, "Would import 400 atoms (800 were");
+
+    let note = home.write("note.md", "The kiln code is 1234.");
+    home.ok(&["import", &note]).await;
+    let id = sql.one("SELECT id::text FROM atoms").await;
+    server
+        .call(
+            "memory_update",
+            json!({"id": id, "text": "The kiln code is 9999."}),
+        )
+        .await;
+    home.ok(&["import", &note]).await;
+    assert_eq!(
+        stored(&sql, "content", "default").await,
+        "The kiln code is 9999."
+    );
+}
+
+#[tokio::test]
+async fn half_an_emoji_or_a_retired_copy_hides_nothing() {
+    let home = Home::new();
+    let (_server, sql) = (home.serve(&[]).await, home.sql().await);
+    let cut = claude().replace("more flux", r"more\ud83d flux \ud83d\udd25 \\ud83d");
+    home.ok(&["import", &home.write("cut.json", cut), "cut"])
+        .await;
+    assert_has(stored(&sql, "content", "cut").await, r"more flux 🔥 \ud83d");
+
+    let copy = |namespace, status| json!({"type": "atom", "atom": {"id": uuid::Uuid::new_v4(), "content": "Same", "namespace": namespace, "status": status}});
+    let export = lines(
+        json!([{"type": "foundation_export", "version": 1}, copy("a", "deleted"), copy("b", "active")]),
+    );
+    home.ok(&["import", &home.write("export.txt", export), "all"])
+        .await;
+    assert_eq!(stored(&sql, "content, status", "all").await, "Same active");
+}

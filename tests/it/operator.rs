@@ -81,6 +81,15 @@ async fn a_backup_restores_whole_or_not_at_all_and_a_running_server_follows() {
     let home = Home::new();
     let (server, sql) = (home.serve(&[]).await, home.sql().await);
     furnish(&server).await;
+    sql.run("CREATE TABLE atoms_db (id serial); UPDATE foundation_schema SET oldest_reader = 99 WHERE version = 1").await;
+    let newer = home.path("newer.dump").display().to_string();
+    home.ok(&["backup", &newer]).await;
+    sql.run("UPDATE foundation_schema SET oldest_reader = NULL WHERE version = 1")
+        .await;
+    assert_has(
+        home.fails(&["restore", &newer, "--replace"], &[]).await,
+        "from a newer version",
+    );
     let (file, before) = (
         home.path("all.dump").display().to_string(),
         sql.one(KEPT).await,

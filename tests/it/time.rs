@@ -129,3 +129,28 @@ async fn as_of_honours_expiry_and_atoms_retired_before_histories_were_kept() {
         "asOf: must be an ISO 8601 time",
     );
 }
+
+#[tokio::test]
+async fn reviving_an_atom_does_not_change_the_past() {
+    let home = Home::new();
+    let (server, sql) = (home.serve(&[]).await, home.sql().await);
+    let atom = |content, more: serde_json::Value| {
+        let mut atom = json!({"content": content, "created_at": "2023-01-01T00:00:00Z", "updated_at": "2025-06-01T00:00:00Z"});
+        atom.as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
+        format!("{}\n", json!({"type": "atom", "atom": atom}))
+    };
+    let export = atom("The kiln was gas", json!({"status": "archived"}))
+        + &atom(
+            "The kiln pass",
+            json!({"expires_at": "2023-06-01T00:00:00Z"}),
+        );
+    home.ok(&["import", &home.write("old.jsonl", export)]).await;
+    sql.run("UPDATE atoms SET status = 'active', expires_at = NULL")
+        .await;
+    let then = server
+        .search(json!({"query": "kiln", "asOf": "2024-01-01T00:00:00Z"}))
+        .await;
+    assert_eq!(then, ["The kiln was gas"]);
+}

@@ -8,8 +8,10 @@ use crate::text::dates::Period;
 use crate::text::lexicon::{self, WordSet, word_set};
 use crate::text::terms::{QueryTerm, Role};
 
-/// The most standard scores that being in the period adds.
+/// The standard scores that being in the period adds to an average match.
 const MOST_GAIN: f32 = 2.0;
+/// Strong matches lie further apart, so the gain grows with the score, and is twice as much at this one.
+const DOUBLED_AT: f32 = 3.0;
 /// People report things in the days after they happen.
 const DAYS_OF_GRACE: i32 = 7;
 const YEARS_BACK: u32 = 30;
@@ -73,7 +75,7 @@ pub(super) fn favour(scored: &mut [Scored], period: Period, suffices: bool) {
             .base
             .iter_mut()
             .zip(&fits)
-            .for_each(|(base, fit)| *base += gain * fit);
+            .for_each(|(base, fit)| *base += gain * fit * (1.0 + base.max(0.0) / DOUBLED_AT));
         if suffices {
             shard.timely = fits.iter().map(|fit| *fit == 1.0).collect();
         }

@@ -100,7 +100,7 @@ impl Memory {
             WHERE $1::text[] IS NULL OR namespace = ANY($1) ORDER BY given.created_at, given.id";
         let versions =
             "SELECT earlier.* FROM atom_versions AS earlier JOIN atoms ON atoms.id = atom_id
-            WHERE $1::text[] IS NULL OR namespace = ANY($1) ORDER BY valid_until, earlier.id";
+            WHERE $1::text[] IS NULL OR (atoms.namespace = ANY($1) AND earlier.namespace = ANY($1)) ORDER BY valid_until, earlier.id";
         let exported = Exported {
             atoms: exporter.lines::<WholeAtom>("atom", atoms).await?,
             relations: exporter.lines::<Relation>("relation", relations).await?,

@@ -8,6 +8,8 @@ use uuid::Uuid;
 
 use super::{Incoming, Item, Piece, derived_id};
 use crate::auth::Grants;
+use crate::memory::atom::Status;
+use crate::memory::create::Stored;
 use crate::memory::store::{Draft, Write};
 use crate::memory::{Memory, Result};
 
@@ -26,6 +28,8 @@ pub struct Importer<'a> {
     grants: &'a Grants,
     /// Holds a temporary table of where each key went, which can be larger than memory.
     keys: PgConnection,
+    /// Atoms with a later `sequence` were written since this import began.
+    began_at: i64,
     dry_run: bool,
     pub tally: Tally,
 }
@@ -42,15 +46,20 @@ impl<'a> Importer<'a> {
     pub async fn new(memory: &'a Memory, grants: &'a Grants, dry_run: bool) -> Result<Self> {
         grants.check_may_write()?;
         let mut keys = memory.pool.acquire().await?.detach();
-        sqlx::query(
-            "CREATE TEMPORARY TABLE landed (key uuid PRIMARY KEY, id uuid, namespace text)",
+        sqlx::raw_sql(
+            "CREATE TEMPORARY TABLE landed (key uuid PRIMARY KEY, id uuid, namespace text);
+             CREATE TEMPORARY TABLE rolled_back (id uuid PRIMARY KEY)",
         )
         .execute(&mut keys)
         .await?;
+        let began_at = sqlx::query_scalar("SELECT nextval('atoms_sequence_seq')")
+            .fetch_one(&mut keys)
+            .await?;
         Ok(Self {
             memory,
             grants,
             keys,
+            began_at,
             dry_run,
             tally: Tally::default(),
         })
@@ -89,55 +98,84 @@ impl<'a> Importer<'a> {
             .map(|it| it.draft.new.namespace.as_str())
             .collect();
         let mut write = self.memory.write(self.grants, &namespaces).await?;
-        // An atom keeps its id if that is free, and otherwise takes one that it would take again.
-        let ids_of = |it: &Incoming| {
-            it.key.filter(|_| it.keeps_id).map(|key| {
-                [
-                    key,
-                    derived_id(&[&key.to_string(), &it.draft.new.namespace]),
-                ]
-            })
-        };
-        let holders = sqlx::query_as("SELECT id, namespace FROM atoms WHERE id = ANY($1)");
-        let holders = holders.bind(
-            atoms
-                .iter()
-                .filter_map(ids_of)
-                .flatten()
-                .collect::<Vec<_>>(),
-        );
-        let mut taken: HashMap<Uuid, String> =
-            HashMap::from_iter(holders.fetch_all(&mut *write.transaction).await?);
+        let holders = sqlx::query_as("SELECT id, namespace, content FROM atoms WHERE id = ANY($1)");
+        let holders: Vec<(Uuid, String, String)> = holders
+            .bind(atoms.iter().flat_map(Incoming::ids).collect::<Vec<_>>())
+            .fetch_all(&mut *write.transaction)
+            .await?;
+        let mut taken: HashMap<Uuid, (String, String)> = holders
+            .into_iter()
+            .map(|(id, namespace, text)| (id, (namespace, text)))
+            .collect();
 
         let (mut landed, mut drafts, mut keys) = (Vec::new(), Vec::<Draft>::new(), Vec::new());
         for mut incoming in atoms {
-            let namespace = incoming.draft.new.namespace.to_string();
-            if let Some(ids @ [key, _]) = ids_of(&incoming) {
-                // It came before. Whatever has happened to it since stands.
-                if let Some(id) = ids.into_iter().find(|id| taken.get(id) == Some(&namespace)) {
-                    self.tally.present += 1;
-                    landed.push((key, id, namespace));
-                    continue;
-                }
-                incoming.draft.id = ids
-                    .into_iter()
-                    .find(|id| !taken.contains_key(id))
-                    .unwrap_or(incoming.draft.id);
-                taken.insert(incoming.draft.id, namespace);
+            let (ids, new) = (incoming.ids(), &incoming.draft.new);
+            let (namespace, text) = (new.namespace.to_string(), new.content.to_string());
+            // It came before. Whatever has happened to it since stands.
+            let stands = |id: &Uuid| {
+                taken.get(id).is_some_and(|held| {
+                    held.0 == namespace && (incoming.keeps_id || held.1 != text)
+                })
+            };
+            if let Some(id) = ids.into_iter().find(stands) {
+                self.tally.present += 1;
+                landed.extend(incoming.key.map(|key| (key, id, namespace)));
+                continue;
             }
+            incoming.draft.id = ids
+                .into_iter()
+                .find(|id| !taken.contains_key(id))
+                .unwrap_or(incoming.draft.id);
+            taken.insert(incoming.draft.id, (namespace, text));
             keys.push(incoming.key);
             drafts.push(incoming.draft);
         }
-        for (key, stored) in keys.into_iter().zip(write.create_all(&drafts).await?) {
-            let stored = stored?;
-            *if stored.created {
-                &mut self.tally.created
-            } else {
-                &mut self.tally.present
-            } += 1;
-            landed.extend(key.map(|key| (key, stored.atom.id, stored.atom.namespace)));
+        let (mut created, mut hidden) = (Vec::new(), Vec::new());
+        for ((key, draft), stored) in keys
+            .into_iter()
+            .zip(&drafts)
+            .zip(write.create_all(&drafts).await?)
+        {
+            let Stored {
+                created: is_new,
+                atom,
+            } = stored?;
+            if is_new {
+                created.push(derived_id(&[&atom.namespace, &atom.content]));
+            } else if atom.status != Status::Active
+                && draft.past.status.is_none_or(|it| it == Status::Active)
+            {
+                hidden.push(atom.id);
+            }
+            landed.extend(key.map(|key| (key, atom.id, atom.namespace)));
+        }
+        if !hidden.is_empty() {
+            // Of two copies that one import brings together, a retired one must not hide a live one.
+            let revive = sqlx::query(
+                "UPDATE atoms SET status = 'active' WHERE id = ANY($1) AND sequence > $2",
+            );
+            revive
+                .bind(hidden)
+                .bind(self.began_at)
+                .execute(&mut *write.transaction)
+                .await?;
         }
         self.finish(write).await?;
+        let mut new = created.len() as u64;
+        if self.dry_run {
+            // An earlier batch may have counted the same text.
+            let note = sqlx::query(
+                "INSERT INTO rolled_back SELECT unnest($1::uuid[]) ON CONFLICT DO NOTHING",
+            );
+            new = note
+                .bind(created)
+                .execute(&mut self.keys)
+                .await?
+                .rows_affected();
+        }
+        self.tally.created += new;
+        self.tally.present += drafts.len() as u64 - new;
 
         let (keys, ids, namespaces): (Vec<_>, Vec<_>, Vec<_>) = landed.into_iter().rev().collect();
         let note = sqlx::query(
@@ -249,8 +287,10 @@ const ATTACH: &str = "
                 AND reason IS NOT DISTINCT FROM given.reason AND date_trunc('milliseconds', created_at) = given.created_at
         ) ORDER BY created_at RETURNING 1
     ), versions AS (
-        INSERT INTO atom_versions (atom_id, version, content, summary, status, valid_until)
-        SELECT atom_id, version, content, summary, status, valid_until FROM jsonb_populate_recordset(NULL::atom_versions, $3) AS given
+        INSERT INTO atom_versions (atom_id, namespace, version, content, summary, status, expires_at, valid_until)
+        SELECT atom_id, coalesce(namespace, (SELECT namespace FROM atoms WHERE id = atom_id)),
+            version, content, summary, status, expires_at, valid_until
+        FROM jsonb_populate_recordset(NULL::atom_versions, $3) AS given
         WHERE NOT EXISTS (
             SELECT FROM atom_versions WHERE atom_id = given.atom_id AND version = given.version
                 AND date_trunc('milliseconds', valid_until) = given.valid_until

@@ -51,6 +51,15 @@ impl Incoming {
             keeps_id: false,
         })
     }
+
+    /// The id that it takes if that is free, and the one that it takes otherwise. Both are the same
+    /// on every import, which is how an atom is recognised after an edit.
+    fn ids(&self) -> [Uuid; 2] {
+        let new = &self.draft.new;
+        let own = self.key.filter(|_| self.keeps_id);
+        let first = own.unwrap_or_else(|| derived_id(&[&new.namespace, &new.content]));
+        [first, derived_id(&[&first.to_string(), &new.namespace])]
+    }
 }
 
 impl From<Incoming> for Item {

@@ -138,7 +138,10 @@ impl GptChat {
     /// Messages form a tree, since edits and retries branch. The conversation is the path to the current one.
     fn turns(&self) -> Vec<Turn> {
         let time = |seconds: Option<f64>| {
-            let plausible = seconds.filter(|it| (1e6..1e11).contains(it))?;
+            // Some exports count in milliseconds.
+            let plausible = seconds
+                .map(|it| if it >= 1e11 { it / 1e3 } else { it })
+                .filter(|it| (1e6..1e11).contains(it))?;
             chrono::DateTime::from_timestamp_millis((plausible * 1000.0) as i64).map(Time)
         };
         let sent = |node: &&GptNode| {

@@ -8,9 +8,12 @@ mod portable;
 use std::cell::Cell;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
+use regex::bytes::Regex;
 use serde::de::{DeserializeOwned, Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{Item, Row};
 use crate::memory::fields::{Namespace, Time};
@@ -164,13 +167,16 @@ fn extension(name: &str) -> String {
 
 /// Returns whether the format was known. A file that the user named may have any extension.
 fn read_stream(source: &Source, bytes: impl Read, is_named: bool) -> io::Result<bool> {
-    let (mut input, mut line) = (crate::files::decoded(bytes), 1);
+    let (mut rest, mut head) = (crate::files::decoded(bytes), Vec::new());
+    (&mut rest).take(4096).read_to_end(&mut head)?;
+    let (mut input, mut line) = (head.as_slice().chain(rest), 1);
     let extension = extension(&source.name);
-    if matches!(&*extension, "md" | "markdown" | "txt" | "text") {
+    let is_export = head.starts_with(br#"{"type":"foundation_export""#);
+    if matches!(&*extension, "md" | "markdown" | "txt" | "text") && !is_export {
         return notes::read(source, input).map(|()| true);
     }
     let is_json = matches!(&*extension, "json" | "jsonl" | "ndjson");
-    if !is_json && !is_named {
+    if !is_json && !is_named && !is_export {
         return Ok(false);
     }
     while let Some(space) = input
@@ -187,12 +193,20 @@ fn read_stream(source: &Source, bytes: impl Read, is_named: bool) -> io::Result<
     let is_indented = opening
         .get(1..)
         .is_some_and(|rest| rest.starts_with(b"\n") || rest.starts_with(b"\r"));
+    let after_first = opening
+        .iter()
+        .skip(1)
+        .find(|byte| !byte.is_ascii_whitespace());
     match opening.first() {
         None => Ok(true),
-        Some(b'[') => read_conversations(source, input, line),
-        Some(b'{') if is_indented => {
-            read_conversations(source, b"[".chain(input).chain(&b"]"[..]), line)
+        Some(b'[') if is_json || matches!(after_first, Some(b'{' | b']')) => {
+            read_conversations(source, input, line, true)
         }
+        Some(b'{') if is_indented => {
+            read_conversations(source, b"[".chain(input).chain(&b"]"[..]), line, is_named)
+        }
+        // Such as a settings file that opens with a comment.
+        _ if opening[0] != b'{' && extension == "json" && !is_named => Ok(false),
         _ if opening[0] == b'{' || is_json => read_lines(source, input, line, is_named),
         _ if extension.is_empty() => notes::read(source, input).map(|()| true),
         _ => Ok(false),
@@ -202,6 +216,15 @@ fn read_stream(source: &Source, bytes: impl Read, is_named: bool) -> io::Result<
 fn parse<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| crate::text::size::prefix(&error.to_string(), 300).to_owned())
+}
+
+/// JavaScript programs cut text between the halves of an emoji, and write out the half that is left.
+fn json(bytes: &[u8]) -> serde_json::Result<Value> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
+            .expect("the pattern is valid")
+    });
+    serde_json::from_slice(&ESCAPES.replace_all(bytes, b"$1"))
 }
 
 /// Without its "at line 1", which counts from the wrong place.
@@ -234,7 +257,7 @@ fn read_lines(
         if bytes.trim_ascii().is_empty() {
             continue;
         }
-        let items = serde_json::from_slice::<Value>(&bytes)
+        let items = json(&bytes)
             .map_err(|error| syntax_fault(&error))
             .and_then(|value| {
                 let kind = value["type"].as_str().unwrap_or_default().to_owned();
@@ -301,7 +324,8 @@ impl<'de> Visitor<'de> for EachConversation<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
         let mut number = 0;
-        while let Some(value) = list.next_element::<Value>()? {
+        while let Some(value) = list.next_element::<Box<RawValue>>()? {
+            let value = json(value.get().as_bytes()).map_err(serde::de::Error::custom)?;
             number += 1;
             if number == 1 && !chats::is_conversation(&value) {
                 self.is_foreign.set(true);
@@ -318,7 +342,12 @@ impl<'de> Visitor<'de> for EachConversation<'_> {
 }
 
 /// Takes one conversation at a time, since a whole export can be larger than memory.
-fn read_conversations(source: &Source, input: impl Read, first_line: usize) -> io::Result<bool> {
+fn read_conversations(
+    source: &Source,
+    input: impl Read,
+    first_line: usize,
+    is_expected: bool,
+) -> io::Result<bool> {
     let (line, is_foreign) = (&Cell::new(first_line), &Cell::new(false));
     let mut parser = serde_json::Deserializer::from_reader(Counting { input, line });
     match parser
@@ -329,10 +358,14 @@ fn read_conversations(source: &Source, input: impl Read, first_line: usize) -> i
         })
         .and_then(|()| parser.end())
     {
+        Err(_) if !is_expected => Ok(false),
         Err(error) if !is_foreign.get() => source
             .emit(
                 first_line + error.line().max(1) - 1,
-                Err(syntax_fault(&error)),
+                Err(format!(
+                    "{}; nothing after it could be read",
+                    syntax_fault(&error)
+                )),
             )
             .map(|()| true),
         _ => Ok(!is_foreign.get()),

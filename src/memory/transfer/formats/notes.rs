@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use chrono::NaiveDate;
+use chrono::{Datelike, NaiveDate};
 use serde_json::json;
 
 use super::{LARGEST_UNIT, Source};
@@ -24,10 +24,13 @@ struct FrontMatter {
 
 fn time_of(text: &str) -> Option<Time> {
     let day = || {
-        text.get(..10)?
-            .parse::<NaiveDate>()
-            .ok()?
-            .and_hms_opt(0, 0, 0)
+        let forms = ["%F", "%B %d, %Y", "%d %B %Y", "%Y/%m/%d"];
+        let (day, _) = forms.iter().find_map(|form| {
+            NaiveDate::parse_and_remainder(text, form)
+                .ok()
+                .filter(|(day, _)| day.year() >= 1000)
+        })?;
+        day.and_hms_opt(0, 0, 0)
     };
     text.parse().ok().or_else(|| Some(Time(day()?.and_utc())))
 }
@@ -52,6 +55,7 @@ fn front_matter(text: &str) -> (FrontMatter, &str) {
     for line in block.lines() {
         let value = match line.trim_start().strip_prefix("- ") {
             Some(item) => item,
+            None if key == "title" && line.starts_with(' ') => line,
             None => {
                 let value;
                 (key, value) = line.split_once(':').unwrap_or(("", line));
@@ -59,7 +63,15 @@ fn front_matter(text: &str) -> (FrontMatter, &str) {
             }
         };
         match (key, time_of(&unquoted(value))) {
-            ("title", _) => front.title = Some(unquoted(value)),
+            // The title follows on indented lines.
+            ("title", _) if value.trim().starts_with(['>', '|']) => {}
+            ("title", _) => {
+                front.title = Some(
+                    format!("{} {}", front.title.unwrap_or_default(), unquoted(value))
+                        .trim()
+                        .to_owned(),
+                )
+            }
             ("date" | "created", Some(time)) => front.date = front.date.or(Some(time)),
             ("tags", _) => front.tags.extend(
                 value

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::{Source, parse};
 use crate::memory::atom::{Kind, Status};
+use crate::memory::browse::Version;
 use crate::memory::feedback::Feedback;
 use crate::memory::fields::{Namespace, Object, RelationType, Summary, Tags, Time, Unit};
 use crate::memory::relations::{Relation, RelationDetails};
@@ -85,7 +86,14 @@ pub fn line(source: &Source, kind: &str, mut line: Value) -> Result<Vec<Item>, S
                 Some(parse::<Feedback>(body)?).filter(|it| (-1..=1).contains(&it.signal));
             Piece::Feedback(feedback.ok_or("signal must be -1, 0 or 1")?)
         }
-        (_, body) => Piece::Version(parse(body)?),
+        (_, body) => {
+            let version: Version = parse(body)?;
+            let namespace = version.namespace.filter(|_| source.namespace.is_none());
+            Piece::Version(Version {
+                namespace,
+                ..version
+            })
+        }
     };
     Ok(vec![Item(piece)])
 }
@@ -125,7 +133,7 @@ fn atom(source: &Source, mut given: ExportedAtom) -> Result<Incoming, String> {
     };
     Ok(Incoming {
         key: given.id,
-        keeps_id: true,
+        keeps_id: given.id.is_some(),
         ..incoming
     })
 }
