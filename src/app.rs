@@ -1,4 +1,4 @@
-//! Wires the parts together: the database, the supervision tree and memory.
+//! Wires the parts together: the database, the supervision tree, memory and research.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,10 @@ use foundation_actors::Tree;
 use tokio::sync::SetOnce;
 
 use crate::config::Config;
+use crate::db::budget::{Budgets, Ledger};
 use crate::db::{Database, migrate};
 use crate::memory::Memory;
+use crate::research::Research;
 
 /// After this, callers are served by keyword while the model's download goes on.
 const MODEL_PATIENCE: Duration = Duration::from_secs(45);
@@ -16,6 +18,7 @@ const MODEL_PATIENCE: Duration = Duration::from_secs(45);
 pub struct App {
     pub database: Database,
     pub memory: Arc<Memory>,
+    pub research: Arc<Research>,
     pub tree: Tree,
 }
 
@@ -28,15 +31,18 @@ impl App {
         let opened = async {
             migrate::prepare(&database.pool, config.database.auto_migrate).await?;
             let tree = Tree::start().await?;
-            anyhow::Ok((
-                Memory::open(config, database.pool.clone(), &tree).await?,
-                tree,
-            ))
+            let ledger = Ledger::start(&tree, Budgets(database.pool.clone())).await;
+            let memory =
+                Arc::new(Memory::open(config, database.pool.clone(), &tree, &ledger).await?);
+            let research =
+                Research::new(config, database.pool.clone(), Arc::clone(&memory), ledger)?;
+            anyhow::Ok((memory, Arc::new(research), tree))
         };
         match opened.await {
-            Ok((memory, tree)) => Ok(Self {
+            Ok((memory, research, tree)) => Ok(Self {
                 database,
-                memory: Arc::new(memory),
+                memory,
+                research,
                 tree,
             }),
             Err(error) => {
@@ -56,6 +62,7 @@ impl App {
     pub async fn close(&self) {
         self.tree.stop();
         self.memory.leave().await;
+        self.research.leave().await;
         self.database.close().await;
     }
 }

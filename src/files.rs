@@ -92,3 +92,8 @@ pub fn decoded<R: Read>(bytes: R) -> BufReader<DecodeReaderBytes<R, Vec<u8>>> {
             .build(bytes),
     )
 }
+
+/// Whether a walk through a user's folder should pass over this name.
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || name == "node_modules" || name == "__MACOSX"
+}

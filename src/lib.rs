@@ -1,6 +1,6 @@
 //! Foundation: long-term memory for AI agents, over MCP.
 //!
-//! Imports point one way: `cli`, `http`, `mcp` → `app` → `memory` → `providers`, `db`, `text`.
+//! Imports point one way: `cli`, `http`, `mcp` → `app` → `research` → `memory` → `providers`, `db`, `text`.
 
 pub mod app;
 pub mod auth;
@@ -15,6 +15,7 @@ pub mod memory;
 mod net;
 mod progress;
 pub mod providers;
+pub mod research;
 mod telemetry;
 pub mod text;
 

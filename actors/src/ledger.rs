@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::{Handle, Pulse, Refusal, RestartPolicy, Supervised, Tree};
 
-const WAITING_ENTRIES: usize = 256;
+const WAITING_ENTRIES: usize = 4096;
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub trait Books: Send + Sync + 'static {
@@ -48,6 +48,15 @@ pub enum Declined {
 pub struct Ledger<B: Books> {
     handle: Handle<Message<B>>,
     room: Arc<Semaphore>,
+}
+
+impl<B: Books> Clone for Ledger<B> {
+    fn clone(&self) -> Self {
+        Self {
+            handle: self.handle.clone(),
+            room: Arc::clone(&self.room),
+        }
+    }
 }
 
 impl<B: Books> Ledger<B> {

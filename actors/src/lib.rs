@@ -5,6 +5,7 @@
 
 pub mod batcher;
 pub mod chore;
+pub mod crew;
 mod handle;
 pub mod ledger;
 pub mod scheduler;

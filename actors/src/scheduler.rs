@@ -1,16 +1,18 @@
-//! The maintenance scheduler: claims stored jobs under leases, and runs each in a worker.
+//! Claims stored jobs under leases, and runs each in a worker. Maintenance and research each have one.
 //!
 //! The store is the authority on who holds a job. A worker trusts its lease from the moment it
 //! asked for it, less a margin, and abandons the job when that trust ends. So by the time another
 //! process can take a job over, no one is running it.
 
+use std::collections::HashMap;
 use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
+use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::crew::Crew;
 use crate::{Handle, Pulse, RestartPolicy, Supervised, Tree};
 
 pub trait Jobs: Send + Sync + 'static {
@@ -26,7 +28,7 @@ pub trait Jobs: Send + Sync + 'static {
         lease: &Self::Lease,
         term: Duration,
     ) -> impl Future<Output = Option<bool>> + Send;
-    fn run(&self, lease: &Self::Lease) -> impl Future<Output = Self::Outcome> + Send;
+    fn run(&self, lease: &Self::Lease, crew: Crew) -> impl Future<Output = Self::Outcome> + Send;
     /// Records the end. The outcome is None if the job panicked.
     fn finish(
         &self,
@@ -37,6 +39,8 @@ pub trait Jobs: Send + Sync + 'static {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Timing {
+    /// Jobs that this process runs at once.
+    pub capacity: usize,
     pub poll: Duration,
     pub term: Duration,
 }
@@ -47,12 +51,14 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(4);
 pub struct Scheduler(Handle<Message>);
 
 impl Scheduler {
-    pub async fn start<J: Jobs>(tree: &Tree, jobs: Arc<J>, timing: Timing) -> Self {
+    pub async fn start<J: Jobs>(
+        tree: &Tree,
+        name: &'static str,
+        jobs: Arc<J>,
+        timing: Timing,
+    ) -> Self {
         let actor = SchedulerActor { jobs, timing };
-        Self(
-            tree.supervise("maintenance scheduler", RestartPolicy::default(), actor)
-                .await,
-        )
+        Self(tree.supervise(name, RestartPolicy::default(), actor).await)
     }
 
     /// Looks for a job now. If this is lost, the next poll finds it.
@@ -89,8 +95,8 @@ impl<J: Jobs> Supervised for SchedulerActor<J> {
 
 impl<J: Jobs> Actor for SchedulerActor<J> {
     type Msg = Message;
-    /// The job that the worker has.
-    type State = Option<Arc<J::Lease>>;
+    /// Each worker's job.
+    type State = HashMap<ActorId, Arc<J::Lease>>;
     type Arguments = ();
 
     async fn pre_start(
@@ -101,7 +107,7 @@ impl<J: Jobs> Actor for SchedulerActor<J> {
         myself
             .cast(Message::Poll)
             .map_err(|_| "the scheduler has no mailbox")?;
-        Ok(None)
+        Ok(HashMap::new())
     }
 
     async fn handle(
@@ -119,16 +125,19 @@ impl<J: Jobs> Actor for SchedulerActor<J> {
             Message::Look => false,
         };
         let asked = Instant::now();
-        if held.is_none()
+        if held.len() < self.timing.capacity
             && let Ok(Some(lease)) = timeout(STORE_TIMEOUT, self.jobs.claim(self.timing.term)).await
         {
+            let lease = Arc::new(lease);
             let worker = Worker {
                 jobs: Arc::clone(&self.jobs),
-                lease: Arc::clone(held.insert(Arc::new(lease))),
+                lease: Arc::clone(&lease),
                 term: self.timing.term,
             };
             let (worker, _) = Actor::spawn_linked(None, worker, (), myself.get_cell()).await?;
+            held.insert(worker.get_id(), lease);
             worker.cast(asked)?;
+            myself.cast(Message::Look)?;
         }
         if polls {
             myself.send_after(self.timing.poll, || Message::Poll);
@@ -143,9 +152,9 @@ impl<J: Jobs> Actor for SchedulerActor<J> {
         held: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         match event {
-            SupervisionEvent::ActorTerminated(..) => *held = None,
-            SupervisionEvent::ActorFailed(..) => {
-                if let Some(lease) = held.take() {
+            SupervisionEvent::ActorTerminated(worker, ..) => drop(held.remove(&worker.get_id())),
+            SupervisionEvent::ActorFailed(worker, _) => {
+                if let Some(lease) = held.remove(&worker.get_id()) {
                     let _ = timeout(STORE_TIMEOUT, self.jobs.finish(&lease, None)).await;
                 }
             }
@@ -197,12 +206,15 @@ impl<J: Jobs> Actor for Worker<J> {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         let work = async {
-            let outcome = self.jobs.run(&self.lease).await;
+            let outcome = self
+                .jobs
+                .run(&self.lease, Crew::under(myself.get_cell()))
+                .await;
             self.jobs.finish(&self.lease, Some(outcome)).await;
         };
         tokio::select! {
             biased;
-            () = self.hold(asked) => tracing::warn!("a job's lease was lost, so it was abandoned"),
+            () = self.hold(asked) => tracing::info!("a job was cancelled or its lease was lost, so its worker stopped"),
             () = work => {}
         }
         myself.stop(None);

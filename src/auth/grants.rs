@@ -49,7 +49,10 @@ impl Namespaces {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Grants {
     pub may_write: bool,
+    pub may_research: bool,
     pub namespaces: Namespaces,
+    /// The OAuth client that is calling. None for a key, or whoever runs the process.
+    pub client: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -61,6 +64,8 @@ pub enum Denied {
     Namespace,
     #[error("This needs a credential that is granted every namespace")]
     Restricted,
+    #[error("Research needs the admin key or the OAuth scope research")]
+    Research,
 }
 
 impl Grants {
@@ -68,6 +73,8 @@ impl Grants {
     pub fn owner() -> Self {
         Self {
             may_write: true,
+            may_research: true,
+            client: None,
             namespaces: Namespaces::all(),
         }
     }

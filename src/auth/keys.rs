@@ -58,7 +58,9 @@ impl Keys {
                 crypto::sha256(key?.expose()),
                 Grants {
                     may_write,
+                    may_research: may_write,
                     namespaces,
+                    client: None,
                 },
             ))
         });

@@ -4,6 +4,7 @@ mod connect;
 mod doctor;
 mod memory;
 mod operator;
+mod research;
 mod serve;
 mod settings;
 mod transfer;
@@ -20,7 +21,7 @@ use crate::config::{self, Config, Sources, Transport};
 use crate::db::Database;
 use crate::telemetry;
 
-/// Long-term memory for AI agents, over MCP.
+/// Long-term memory and deep research for AI agents, over MCP.
 #[derive(Parser)]
 #[command(name = "foundation", version)]
 struct Cli {
@@ -44,6 +45,10 @@ enum Command {
     Recall(memory::Recall),
     /// Stop recalling a memory
     Forget(memory::Forget),
+    /// Research a question, and print a report with checked citations
+    Research(Box<research::Research>),
+    #[command(name = crate::providers::pages::PDF_COMMAND, hide = true)]
+    ReadPdf,
     /// Bring in exports, transcripts or notes
     Import(transfer::Import),
     /// Write memories as portable JSONL
@@ -94,6 +99,9 @@ pub async fn run() -> ExitCode {
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<()> {
+    if matches!(command, Command::ReadPdf) {
+        return research::read_pdf();
+    }
     let loaded = config::load(&Sources::of_process());
     if matches!(command, Command::Doctor) {
         return doctor::run(loaded).await;
@@ -120,7 +128,10 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Reembed => memory::reembed(config).await,
         Command::Connect(command) => command.run(&loaded),
         Command::Config { json } => settings::show(&loaded.effective, json),
-        Command::Doctor => unreachable!("handled before the configuration is required"),
+        Command::Research(command) => command.run(config).await,
+        Command::Doctor | Command::ReadPdf => {
+            unreachable!("handled before the configuration is required")
+        }
     }
 }
 

@@ -82,6 +82,7 @@ async fn run_beside_app(
         None => tracing::info!("ready"),
     }
     app.memory.start_background_work(&app.tree).await;
+    app.research.start_working(&app.tree, true).await;
     let _ = slot.set(app);
     let served = serving.await;
     slot.wait().await.close().await;

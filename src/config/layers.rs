@@ -18,6 +18,14 @@ pub(super) struct Spec {
     /// The first that is set wins.
     pub variables: &'static [&'static str],
     pub project: bool,
+    pub secret: bool,
+}
+
+impl Spec {
+    /// Empty if only a file can set it.
+    fn variable(&self) -> &'static str {
+        self.variables.first().copied().unwrap_or_default()
+    }
 }
 
 /// Where settings are looked for.
@@ -157,26 +165,15 @@ impl Layers {
         let mut values = Dict::new();
         for (key, value) in found {
             match SPECS.iter().find(|spec| spec.key == key) {
-                // A path in a file means the same wherever the program is started.
                 Some(spec)
-                    if may_set(spec)
-                        && key.ends_with("_dir")
-                        && !as_text(&value).starts_with('~')
-                        && !as_text(&value).is_empty() =>
+                    if may_set(spec) && (key.ends_with("_dir") || key.ends_with("folders")) =>
                 {
-                    values.insert(
-                        flat(&key),
-                        file.with_file_name(as_text(&value))
-                            .display()
-                            .to_string()
-                            .into(),
-                    );
+                    values.insert(flat(&key), beside(file, &value));
                 }
                 Some(spec) if may_set(spec) => drop(values.insert(flat(&key), value)),
-                Some(spec) => self.warnings.push(format!(
+                Some(_) => self.warnings.push(format!(
                     "{origin}: {key} is ignored, because a project's file may not set it; \
-                     use ~/.foundry-mcp.toml or {}",
-                    spec.variables[0]
+                     use ~/.foundry-mcp.toml"
                 )),
                 None => self.warnings.push(format!(
                     "{origin}: unknown key {key}; the nearest known key is {}",
@@ -220,7 +217,7 @@ impl Layers {
         });
         self.effective.push(Effective {
             key,
-            variable: spec.variables[0],
+            variable: spec.variable(),
             hidden: T::SECRET && value.show().contains(HIDDEN),
             value: value.show(),
             origin,
@@ -236,10 +233,30 @@ impl Layers {
     }
 }
 
+/// A path in a file means the same wherever the program is started.
+fn beside(file: &Path, paths: &Value) -> Value {
+    match (paths, as_text(paths)) {
+        (Value::Array(_, items), _) => items
+            .iter()
+            .map(|item| beside(file, item))
+            .collect::<Vec<_>>()
+            .into(),
+        (_, path) if path.is_empty() || path.starts_with('~') => path.into(),
+        (_, path) => file.with_file_name(path).display().to_string().into(),
+    }
+}
+
 fn flatten(prefix: &str, table: Dict, found: &mut Vec<(String, Value)>) {
     for (name, value) in table {
         match value {
-            Value::Dict(_, inner) => flatten(&format!("{prefix}{name}."), inner, found),
+            // Some settings are tables themselves.
+            Value::Dict(_, inner)
+                if SPECS
+                    .iter()
+                    .all(|spec| spec.key != format!("{prefix}{name}")) =>
+            {
+                flatten(&format!("{prefix}{name}."), inner, found)
+            }
             value => found.push((format!("{prefix}{name}"), value)),
         }
     }
@@ -260,7 +277,7 @@ fn nearest(unknown: &str) -> &'static str {
     let likeness = |spec: &Spec| {
         let between = strsim::normalized_damerau_levenshtein;
         let as_key = between(&unknown, spec.key) + between(&leaf(&unknown), &leaf(spec.key));
-        as_key.max(2.0 * between(&leaf(&unknown), &spec.variables[0].to_lowercase()))
+        as_key.max(2.0 * between(&leaf(&unknown), &spec.variable().to_lowercase()))
     };
     let nearest = SPECS
         .iter()

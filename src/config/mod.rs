@@ -2,6 +2,7 @@
 //! into one typed, validated value.
 
 mod layers;
+mod research;
 mod settings;
 mod values;
 
@@ -11,6 +12,7 @@ use anyhow::Context as _;
 use etcetera::BaseStrategy;
 
 pub use layers::{Effective, Sources};
+pub use research::*;
 pub use settings::*;
 pub use values::*;
 
@@ -55,4 +57,12 @@ impl Storage {
             .or_else(usual)
             .context("there is no home directory: set FOUNDRY_CACHE_DIR")
     }
+}
+
+/// The variables that can hold a secret.
+pub fn secret_variables() -> impl Iterator<Item = &'static str> {
+    settings::SPECS
+        .iter()
+        .filter(|spec| spec.secret)
+        .flat_map(|spec| spec.variables.iter().copied())
 }

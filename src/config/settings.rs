@@ -1,11 +1,13 @@
 //! Every setting: its TOML key, type, default, variables and check.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 use url::Url;
 
 use super::layers::{Layers, Spec};
+use super::research::*;
 use super::values::*;
 use crate::auth::Namespaces;
 
@@ -14,7 +16,7 @@ use crate::auth::Namespaces;
 /// A project's file arrives with a cloned repository, so it may set only keys marked `project`.
 macro_rules! settings {
     ($($section:ident: $Section:ident {$(
-        $key:ident: $type:ty = $default:literal, env [$($variable:ident),+]
+        $key:ident: $type:ty = $default:literal, env [$($variable:ident),*]
             $(, check $check:expr)? $(, project $project:literal)?;
     )*})*) => {
         #[derive(Debug, Clone)]
@@ -32,8 +34,9 @@ macro_rules! settings {
         pub(super) const SPECS: &[Spec] = &[$($(Spec {
             key: concat!(stringify!($section), ".", stringify!($key)),
             default: $default,
-            variables: &[$(stringify!($variable)),+],
+            variables: &[$(stringify!($variable)),*],
             project: false $(|| $project)?,
+            secret: <$type as Setting>::SECRET,
         },)*)*];
 
         impl Config {
@@ -156,6 +159,108 @@ settings! {
         dry_run: bool = "false", env [LEGACY_DRY_RUN];
         atomic_batch: bool = "true", env [LEGACY_ATOMIC_BATCH];
         resume_after_id: Option<i64> = "", env [LEGACY_RESUME_AFTER_ID];
+    }
+    workspace: Workspace {
+        research_dir: Option<PathBuf> = "", env [FOUNDRY_MCP_RESEARCH_DIR];
+    }
+    consultation: Consultation {
+        priority: Vec<ModelSpec> = "", env [FOUNDRY_MCP_CONSULTATION_PRIORITY];
+        default_timeout: Seconds = "300", env [FOUNDRY_MCP_CONSULTATION_TIMEOUT], project true;
+        max_retries: u32 = "2", env [FOUNDRY_MCP_CONSULTATION_MAX_RETRIES], check clamp(0..=10), project true;
+        retry_delay: Seconds = "5", env [], project true;
+        fallback_enabled: bool = "true", env [FOUNDRY_MCP_CONSULTATION_FALLBACK_ENABLED];
+        cache_ttl: Seconds = "3600", env [], project true;
+        overrides: BTreeMap<String, ModelOverride> = "", env [];
+        workflows: BTreeMap<String, Workflow> = "", env [];
+        api_keys: KeysByUrl = "", env [];
+    }
+    research: Research {
+        enabled: bool = "true", env [FOUNDRY_MCP_RESEARCH_ENABLED];
+        default_provider: Option<ModelSpec> = "", env [FOUNDRY_MCP_RESEARCH_DEFAULT_PROVIDER];
+        default_timeout: Option<Seconds> = "", env [], project true;
+        ttl_hours: Option<f32> = "", env [], check if_set(within(0.0..=1e6));
+        folders: Vec<PathBuf> = "", env [FOUNDRY_MCP_RESEARCH_FOLDERS];
+        allow_private_hosts: Vec<String> = "", env [];
+        send_memory_to_model: bool = "false", env [];
+        max_jobs: usize = "128", env [], check clamp(1..=4096);
+        max_cli_processes: usize = "8", env [], check clamp(1..=256);
+        lease_seconds: u64 = "10", env [], check clamp(1..=3600);
+        per_provider_rate_limits: BTreeMap<SearchProvider, u32> = "", env [];
+        audit_verbosity: Verbosity = "full", env [];
+        deep_research_audit_artifacts: bool = "true", env [];
+        deep_research_mode: ResearchMode = "general", env [], project true;
+        deep_research_providers: Vec<SearchProvider> = "", env [FOUNDRY_MCP_RESEARCH_PROVIDERS];
+        deep_research_max_iterations: usize = "3", env [], check within(1..=10), project true;
+        deep_research_max_sub_queries: usize = "5", env [], check within(1..=20), project true;
+        deep_research_max_sources: usize = "5", env [], check within(1..=50), project true;
+        deep_research_max_concurrent: usize = "8", env [], check within(1..=10), project true;
+        deep_research_follow_links: bool = "true", env [], project true;
+        deep_research_max_tokens: u32 = "1000000", env [];
+        deep_research_max_prompt_chars: usize = "60000", env [], check clamp(2000..=2_000_000), project true;
+        deep_research_timeout: Seconds = "600", env [], project true;
+        deep_research_planning_timeout: Seconds = "360", env [], project true;
+        deep_research_analysis_timeout: Seconds = "360", env [], project true;
+        deep_research_synthesis_timeout: Seconds = "600", env [], project true;
+        deep_research_refinement_timeout: Seconds = "360", env [], project true;
+        deep_research_reflection_timeout: Seconds = "60", env [], project true;
+        deep_research_stale_task_seconds: Seconds = "300", env [], project true;
+        deep_research_max_retries: Option<u32> = "", env [], check if_set(clamp(0..=10)), project true;
+        deep_research_retry_delay: Option<Seconds> = "", env [], project true;
+        deep_research_allow_clarification: bool = "true", env [], project true;
+        deep_research_enable_reflection: bool = "true", env [], project true;
+        deep_research_enable_topic_agents: bool = "true", env [], project true;
+        deep_research_enable_contradiction_detection: bool = "true", env [], project true;
+        deep_research_topic_max_searches: usize = "3", env [], check clamp(1..=10), project true;
+        deep_research_clarification_provider: Option<ModelSpec> = "", env [];
+        deep_research_reflection_provider: Option<ModelSpec> = "", env [];
+        deep_research_topic_reflection_provider: Option<ModelSpec> = "", env [];
+        deep_research_planning_provider: Option<ModelSpec> = "", env [];
+        deep_research_planning_providers: Vec<ModelSpec> = "", env [];
+        deep_research_analysis_provider: Option<ModelSpec> = "", env [];
+        deep_research_analysis_providers: Vec<ModelSpec> = "", env [];
+        deep_research_synthesis_provider: Option<ModelSpec> = "", env [];
+        deep_research_synthesis_providers: Vec<ModelSpec> = "", env [];
+        deep_research_refinement_provider: Option<ModelSpec> = "", env [];
+        deep_research_refinement_providers: Vec<ModelSpec> = "", env [];
+        deep_research_digest_provider: Option<ModelSpec> = "", env [];
+        deep_research_digest_providers: Vec<ModelSpec> = "", env [];
+        deep_research_digest_policy: DigestPolicy = "auto", env [], project true;
+        deep_research_digest_min_chars: usize = "500", env [], project true;
+        deep_research_digest_max_sources: usize = "50", env [], project true;
+        deep_research_digest_timeout: Seconds = "120", env [], project true;
+        deep_research_digest_max_concurrent: usize = "3", env [], check clamp(1..=64), project true;
+        deep_research_digest_include_evidence: bool = "true", env [], project true;
+        deep_research_digest_evidence_max_chars: usize = "400", env [], check within(1..=500), project true;
+        deep_research_digest_max_evidence_snippets: usize = "5", env [], check within(1..=10), project true;
+        deep_research_digest_fetch_pdfs: bool = "false", env [], project true;
+        deep_research_archive_content: bool = "false", env [], project true;
+        deep_research_archive_retention_days: u32 = "30", env [];
+        tavily_api_key: Option<Secret> = "", env [TAVILY_API_KEY];
+        tavily_base_url: Url = "https://api.tavily.com", env [TAVILY_BASE_URL];
+        tavily_search_depth: Option<SearchDepth> = "", env [], project true;
+        tavily_topic: TavilyTopic = "general", env [], project true;
+        tavily_news_days: Option<u32> = "", env [], check if_set(within(1..=365)), project true;
+        tavily_include_images: bool = "false", env [], project true;
+        tavily_country: Option<Country> = "", env [], check if_set(known_to_tavily), project true;
+        tavily_chunks_per_source: u32 = "3", env [], check within(1..=5), project true;
+        tavily_auto_parameters: bool = "false", env [], project true;
+        tavily_extract_depth: ExtractDepth = "basic", env [], project true;
+        tavily_extract_include_images: bool = "false", env [], project true;
+        tavily_extract_in_deep_research: bool = "false", env [], project true;
+        tavily_extract_max_urls: usize = "5", env [], check clamp(0..=100), project true;
+        searxng_base_url: Option<Url> = "", env [SEARXNG_BASE_URL];
+        brave_api_key: Option<Secret> = "", env [BRAVE_API_KEY];
+        brave_base_url: Url = "https://api.search.brave.com", env [BRAVE_BASE_URL];
+        perplexity_api_key: Option<Secret> = "", env [PERPLEXITY_API_KEY];
+        perplexity_base_url: Url = "https://api.perplexity.ai", env [PERPLEXITY_BASE_URL];
+        perplexity_max_tokens_per_page: u32 = "2048", env [], project true;
+        perplexity_recency_filter: Option<Recency> = "", env [], project true;
+        perplexity_country: Option<Country> = "", env [], project true;
+        semantic_scholar_api_key: Option<Secret> = "", env [SEMANTIC_SCHOLAR_API_KEY];
+        semantic_scholar_base_url: Url = "https://api.semanticscholar.org", env [SEMANTIC_SCHOLAR_BASE_URL];
+        semantic_scholar_publication_types: Vec<String> = "", env [], project true;
+        arxiv_base_url: Url = "https://export.arxiv.org", env [ARXIV_BASE_URL];
+        wikipedia_base_url: Url = "https://en.wikipedia.org", env [WIKIPEDIA_BASE_URL];
     }
     huggingface: HuggingFace {
         endpoint: Url = "https://huggingface.co", env [HF_ENDPOINT];

@@ -187,7 +187,7 @@ impl Setting for Secret {
 /// An enum whose variants are chosen by name, in any case. Further names are aliases.
 macro_rules! choice {
     ($name:ident { $($variant:ident = $text:literal $(| $alias:literal)*),* $(,)? }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $name {
             $($variant),*
         }
@@ -208,6 +208,8 @@ macro_rules! choice {
         }
     };
 }
+
+pub(super) use choice;
 
 choice!(Transport { Http = "http", Stdio = "stdio" });
 choice!(ToolProfile { Balanced = "balanced", Full = "full" });

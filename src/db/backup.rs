@@ -16,7 +16,7 @@ use crate::files;
 const OUR_TABLES: &str = "atoms, atom_relations, atom_events, atom_feedback, atom_versions, atom_removals,
     atom_terms, namespace_revisions, namespace_words, indexed_namespaces, embedding_model, model_budgets,
     maintenance_jobs, oauth_clients, oauth_authorization_codes, oauth_tokens, oauth_login_failures,
-    foundation_schema";
+    research_jobs, research_steps, research_sources, foundation_schema";
 
 /// PostgreSQL's client programs, and how they reach the database.
 struct Clients {
@@ -231,6 +231,7 @@ pub async fn holds_data(database: &Database) -> sqlx::Result<bool> {
     for (table, query) in [
         ("atoms", "SELECT FROM atoms LIMIT 1"),
         ("oauth_clients", "SELECT FROM oauth_clients LIMIT 1"),
+        ("research_jobs", "SELECT FROM research_jobs LIMIT 1"),
     ] {
         if super::migrate::has_table(&mut connection, table).await?
             && sqlx::query(query)

@@ -1,4 +1,4 @@
-//! Daily budgets for model calls, kept in PostgreSQL so that all processes share them.
+//! Budgets for model calls, kept in PostgreSQL so that all processes share them.
 
 use chrono::NaiveDate;
 use foundation_actors::ledger::Books;
@@ -6,16 +6,27 @@ use sqlx::PgPool;
 
 pub struct Budgets(pub PgPool);
 
+pub type Ledger = foundation_actors::ledger::Ledger<Budgets>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Term {
+    /// Starts afresh each UTC day, and counts input.
+    Day,
+    /// Never starts afresh, and counts output too.
+    Lifetime,
+}
+
 pub struct Claim {
-    pub account: &'static str,
+    pub account: String,
+    pub term: Term,
     pub estimated_input_tokens: u32,
-    /// The day's limits. 0 means none.
+    /// The limits for the term. 0 means none.
     pub most_calls: u32,
     pub most_input_tokens: u32,
 }
 
 pub struct Receipt {
-    account: &'static str,
+    account: String,
     day: NaiveDate,
 }
 
@@ -29,17 +40,18 @@ impl Books for Budgets {
         // Where real use has outrun the estimates, it is the real use that counts.
         let day = sqlx::query_scalar(
             "INSERT INTO model_budgets AS spent (account, day, calls, estimated_input_tokens)
-             SELECT $1, (now() AT TIME ZONE 'UTC')::date, 1, $2 WHERE $4 = 0 OR $2 <= $4
+             SELECT $1, CASE WHEN $5 THEN 'epoch' ELSE (now() AT TIME ZONE 'UTC')::date END, 1, $2
+             WHERE $4 = 0 OR $2 <= $4
              ON CONFLICT (account, day) DO UPDATE
              SET calls = spent.calls + 1, estimated_input_tokens = spent.estimated_input_tokens + $2
              WHERE ($3 = 0 OR spent.calls < $3)
-                 AND ($4 = 0 OR greatest(spent.estimated_input_tokens, spent.input_tokens) + $2 <= $4)
+                 AND ($4 = 0 OR greatest(spent.estimated_input_tokens, spent.input_tokens + $5::int * spent.output_tokens) + $2 <= $4)
              RETURNING day",
         )
-        .bind(claim.account)
+        .bind(&claim.account)
         .bind(i64::from(claim.estimated_input_tokens))
         .bind(i64::from(claim.most_calls))
-        .bind(i64::from(claim.most_input_tokens));
+        .bind(i64::from(claim.most_input_tokens)).bind(claim.term == Term::Lifetime);
         let day = day
             .fetch_optional(&self.0)
             .await

@@ -26,6 +26,7 @@ const MIGRATIONS: &[Migration] = migrations![
     "0006" "atom-lifecycle-states",
     "0007" "revisions-and-history",
     "0008" "leases-budgets-and-token-families",
+    "0009" "research",
 ];
 
 pub(super) const LOCK_NAME: &str = "foundation-mcp-schema-v1";

@@ -109,7 +109,7 @@ impl Endpoint {
     fn challenge(&self, error: &str) -> Option<[(HeaderName, String); 1]> {
         let (metadata, scopes) = (
             self.authority.as_ref()?.resource_metadata_url(),
-            oauth::SCOPES.join(" "),
+            oauth::USUAL_SCOPES.join(" "),
         );
         Some([(
             WWW_AUTHENTICATE,

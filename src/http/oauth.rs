@@ -174,6 +174,7 @@ struct Decision {
     decision: String,
     #[serde(default)]
     password: String,
+    research: Option<String>,
 }
 
 async fn decide(
@@ -182,7 +183,10 @@ async fn decide(
     Form(form): Form<Decision>,
 ) -> Result<Response, (StatusCode, String)> {
     let flow = routes.flow().await;
-    let consent = flow.consent(form.request).await.map_err(as_text)?;
+    let mut consent = flow.consent(form.request).await.map_err(as_text)?;
+    if form.research.is_some() && form.decision == "approve" {
+        consent.add_research();
+    }
     let target = match form.decision.as_str() {
         "approve" => flow.approve(&consent, &form.password, peer).await,
         _ => Ok(flow.deny(&consent)),

@@ -1,4 +1,4 @@
-//! The MCP adapter: tools in, memory operations out. It has no rules of its own.
+//! The MCP adapter: tools in, operations out. It has no rules of its own.
 
 mod arguments;
 mod atom_tools;
@@ -6,6 +6,7 @@ mod edit_tools;
 mod guides;
 mod maintenance_tools;
 mod memory_tools;
+mod research_tool;
 pub mod stdio;
 mod tool;
 pub mod wire;
@@ -67,6 +68,7 @@ impl Server {
                 tools.extend(maintenance_tools::all());
             }
         }
+        tools.extend(config.research.enabled.then(research_tool::tool));
         Self {
             app,
             tools: tools.into(),
@@ -153,11 +155,15 @@ impl ServerHandler for Server {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(
-            self.tools.iter().map(|tool| tool.listing.clone()).collect(),
-        ))
+        let may_research = self.caller(&context)?.grants.may_research;
+        let listings = self
+            .tools
+            .iter()
+            .map(|tool| &tool.listing)
+            .filter(|it| may_research || it.name != research_tool::NAME);
+        Ok(ListToolsResult::with_all_items(listings.cloned().collect()))
     }
 
     async fn call_tool(

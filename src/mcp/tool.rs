@@ -59,33 +59,47 @@ impl Tool {
         R: Serialize,
         F: Future<Output = memory::Result<R>> + Send + 'static,
     {
-        let schema = Arc::new(arguments::schema_of::<A>());
         let is_read_only = hints.contains(&Hint::ReadOnly);
-        let annotations = ToolAnnotations::new()
-            .read_only(is_read_only)
-            .destructive(hints.contains(&Hint::Destructive))
-            .idempotent(hints.contains(&Hint::Idempotent))
-            .open_world(hints.contains(&Hint::OpenWorld));
-        let listing = rmcp::model::Tool::new(name, description, Arc::clone(&schema))
-            .with_annotations(annotations);
-        let run = move |app: Starting, grants: Grants, given: JsonObject| {
-            let schema = Arc::clone(&schema);
-            let reply = async move {
+        Self::unchecked::<A, _>(
+            name,
+            hints,
+            description,
+            move |app, grants, schema, given| async move {
                 if !is_read_only {
                     grants.check_may_write().map_err(memory::Error::from)?;
                 }
-                let arguments = (arguments::read(&schema, given)).map_err(|fault| {
+                let arguments = arguments::read(&schema, given).map_err(|fault| {
                     Failure::Arguments(format!("Invalid arguments for {name}: {fault}"))
                 })?;
                 let memory = Arc::clone(&app.wait().await.memory);
                 let result = run(Call { memory, grants }, arguments).await?;
                 Ok(serde_json::to_string(&result).expect("results have string keys"))
-            };
-            reply.boxed()
-        };
+            },
+        )
+    }
+
+    /// A tool that reads its own arguments against the schema of `A`, and checks its own caller.
+    pub fn unchecked<A: JsonSchema, F>(
+        name: &'static str,
+        hints: &[Hint],
+        description: &'static str,
+        run: impl Fn(Starting, Grants, Arc<JsonObject>, JsonObject) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<String, Failure>> + Send + 'static,
+    {
+        let schema = Arc::new(arguments::schema_of::<A>());
+        let annotations = ToolAnnotations::new()
+            .read_only(hints.contains(&Hint::ReadOnly))
+            .destructive(hints.contains(&Hint::Destructive))
+            .idempotent(hints.contains(&Hint::Idempotent))
+            .open_world(hints.contains(&Hint::OpenWorld));
         Self {
-            listing,
-            run: Box::new(run),
+            listing: rmcp::model::Tool::new(name, description, Arc::clone(&schema))
+                .with_annotations(annotations),
+            run: Box::new(move |app, grants, given| {
+                run(app, grants, Arc::clone(&schema), given).boxed()
+            }),
         }
     }
 

@@ -154,7 +154,7 @@ impl Tags {
 }
 
 impl Object {
-    pub(super) fn from_json(json: Value) -> Result<Self, String> {
+    pub fn from_json(json: Value) -> Result<Self, String> {
         Self::deserialize(json).map_err(|fault| format!("its source {fault}"))
     }
 }

@@ -22,6 +22,7 @@ pub mod relations;
 pub mod remember;
 pub mod search;
 mod store;
+pub mod text_index;
 pub mod transfer;
 pub mod vectors;
 
@@ -33,6 +34,7 @@ use sqlx::PgPool;
 use tokio::sync::Semaphore;
 
 use crate::config::Config;
+use crate::db::budget::Ledger;
 pub use error::{Error, Result};
 pub use vectors::Vectors;
 
@@ -52,7 +54,12 @@ pub struct Memory {
 
 impl Memory {
     /// Opens a migrated database.
-    pub async fn open(config: &Config, pool: PgPool, tree: &Tree) -> anyhow::Result<Self> {
+    pub async fn open(
+        config: &Config,
+        pool: PgPool,
+        tree: &Tree,
+        ledger: &Ledger,
+    ) -> anyhow::Result<Self> {
         let vectors = Arc::new(Vectors::open(config, &pool, tree).await?);
         Ok(Self {
             index: index::Index::new(
@@ -61,7 +68,7 @@ impl Memory {
                 config.index.memory_mb << 20,
             ),
             accesses: accesses::Accesses::new(pool.clone()),
-            smart: remember::Smart::new(config, &pool, tree).await?,
+            smart: remember::Smart::new(config, ledger)?,
             writers: Semaphore::new((config.database.pool_size as usize * 2 / 3).max(1)),
             backfill: Bell::default(),
             maintenance: OnceLock::new(),

@@ -239,10 +239,7 @@ impl Vectors {
             .map_err(|error| Some(error.to_string()))
     }
 
-    pub(super) async fn in_background(
-        &self,
-        texts: &[&str],
-    ) -> Result<Vec<Outcome>, Option<String>> {
+    pub async fn in_background(&self, texts: &[&str]) -> Result<Vec<Outcome>, Option<String>> {
         Ok(self.usable()?.embed(Lane::Background, texts).await)
     }
 }

@@ -19,6 +19,7 @@ pub struct Endpoint<'a> {
     pub retries: usize,
 }
 
+#[derive(Clone, Copy)]
 pub struct Prompt<'a> {
     /// Must describe the answer too, since some servers enforce the schema without showing it.
     pub instructions: &'a str,

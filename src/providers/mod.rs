@@ -4,4 +4,8 @@ pub mod embedding;
 pub mod fetch;
 pub mod generation;
 mod hub;
+pub mod models;
+pub mod pages;
+mod process;
+pub mod search;
 pub mod service;

@@ -1,10 +1,11 @@
-//! One JSON call to a model service, with the retry rules that they all share.
+//! One call to an outside service, with the retry rules that they all share.
 
 use std::error::Error as _;
 use std::io::ErrorKind;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use reqwest::RequestBuilder;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,16 @@ pub struct Failure {
     message: String,
     transient: bool,
     retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.transient
+    }
 }
 
 pub struct Service {
@@ -115,12 +126,47 @@ impl Service {
         url: &Url,
         body: &(impl Serialize + Sync),
     ) -> Result<T, Failure> {
+        self.decode(
+            &self
+                .call(|| self.client.post(url.clone()).json(body))
+                .await?,
+        )
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, url: &Url) -> Result<T, Failure> {
+        self.decode(&self.get_bytes(url).await?)
+    }
+
+    pub async fn get_bytes(&self, url: &Url) -> Result<Vec<u8>, Failure> {
+        self.call(|| self.client.get(url.clone())).await
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, Failure> {
+        serde_json::from_slice(bytes).map_err(|error| {
+            self.failure(
+                Cause::Reply,
+                &format!("sent an unreadable reply ({:?} error)", error.classify()),
+            )
+        })
+    }
+
+    /// A failure that trying again will not mend.
+    pub fn failure(&self, cause: Cause, what: &str) -> Failure {
+        Failure {
+            cause,
+            message: format!("{} {what}", self.name),
+            transient: false,
+            retry_after: None,
+        }
+    }
+
+    async fn call(&self, request: impl Fn() -> RequestBuilder) -> Result<Vec<u8>, Failure> {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(200))
             .with_max_delay(Duration::from_secs(8))
             .with_max_times(self.retries)
             .with_jitter();
-        (|| self.post_once(url, body))
+        (|| self.call_once(request()))
             .retry(backoff)
             .when(|failure| failure.transient)
             .adjust(|failure, planned| {
@@ -129,43 +175,46 @@ impl Service {
             .await
     }
 
-    async fn post_once<T: DeserializeOwned>(
-        &self,
-        url: &Url,
-        body: &(impl Serialize + Sync),
-    ) -> Result<T, Failure> {
-        let sent = self.client.post(url.clone()).json(body).send().await;
-        let response = sent.map_err(|error| self.unreachable(error))?;
+    async fn call_once(&self, request: RequestBuilder) -> Result<Vec<u8>, Failure> {
+        let response = request
+            .send()
+            .await
+            .map_err(|error| self.unreachable(error))?;
         let (status, headers) = (response.status(), response.headers().clone());
         let bytes = response
             .bytes()
             .await
             .map_err(|error| self.unreachable(error))?;
-        let error = serde_json::from_slice::<ErrorReply>(&bytes)
-            .unwrap_or_default()
-            .error;
-        if !status.is_success() || !error.is_null() {
-            // OpenRouter reports some failures under status 200, with the real one in the body.
-            let inner = error["code"]
-                .as_u64()
-                .and_then(|code| u16::try_from(code).ok());
-            let status = if status.is_success() {
-                inner.unwrap_or(400)
+        let ErrorReply {
+            error,
+            detail,
+            message,
+        } = serde_json::from_slice(&bytes).unwrap_or_default();
+        if status.is_success() && error.is_null() {
+            return Ok(bytes.into());
+        }
+        // OpenRouter and Wikipedia report some failures under status 200, with the real one in the body.
+        let inner = error["code"]
+            .as_u64()
+            .and_then(|code| u16::try_from(code).ok());
+        let inner = inner.unwrap_or(if error["code"] == "ratelimited" {
+            429
+        } else {
+            400
+        });
+        let account = [error, detail, message]
+            .into_iter()
+            .find(|it| !it.is_null())
+            .unwrap_or_default();
+        Err(self.refused(
+            if status.is_success() {
+                inner
             } else {
                 status.as_u16()
-            };
-            return Err(self.refused(status, &headers, &error));
-        }
-        serde_json::from_slice(&bytes).map_err(|error| Failure {
-            cause: Cause::Reply,
-            message: format!(
-                "{} sent an unreadable reply ({:?} error)",
-                self.name,
-                error.classify()
-            ),
-            transient: false,
-            retry_after: None,
-        })
+            },
+            &headers,
+            &account,
+        ))
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Failure {
@@ -191,9 +240,11 @@ impl Service {
 
     fn refused(&self, status: u16, headers: &HeaderMap, error: &Value) -> Failure {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let mut said = error["message"]
-            .as_str()
-            .or(error.as_str())
+        let wordings = ["message", "error", "detail", "info"].map(|field| &error[field]);
+        let mut said = wordings
+            .into_iter()
+            .chain([error])
+            .find_map(Value::as_str)
             .unwrap_or("no details")
             .to_owned();
         if let Some(key) = &self.key {
@@ -228,9 +279,11 @@ impl Service {
     }
 }
 
-/// Each service shapes its error differently, but all call it `error`.
+/// The places in which services put an error.
 #[derive(Default, Deserialize)]
+#[serde(default)]
 struct ErrorReply {
-    #[serde(default)]
     error: Value,
+    detail: Value,
+    message: Value,
 }

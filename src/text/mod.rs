@@ -1,7 +1,9 @@
 //! Text handling that every part shares. Pure: no I/O and no clock.
 
+pub mod canonical;
 pub mod dates;
 pub mod excerpt;
+pub mod figures;
 pub mod lexicon;
 pub mod likeness;
 pub mod normalize;

@@ -149,7 +149,8 @@ async fn the_manual_lists_every_setting_with_its_variable() {
                 "| `{}` | `{}`",
                 text(&setting["key"]),
                 text(&setting["variable"])
-            ),
+            )
+            .replace(" ``", ""),
         );
     }
 }

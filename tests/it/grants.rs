@@ -61,6 +61,8 @@ async fn no_tool_argument_or_resource_reaches_past_a_grant() {
         .serve(&[
             ("FOUNDATION_ADMIN_NAMESPACES", "project:*"),
             ("FOUNDATION_READ_ONLY_NAMESPACES", "project:*"),
+            // It refuses in its own envelope, and has its own test.
+            ("FOUNDRY_MCP_RESEARCH_ENABLED", "false"),
         ])
         .await;
     let hidden = owner

@@ -40,7 +40,7 @@ async fn the_first_start_makes_a_private_key_and_says_how_to_connect() {
         refused.json::<Value>().await.unwrap()["error"]["code"],
         -32001
     );
-    assert_eq!(server.with_key(&key).tool_names().await.len(), 6);
+    assert_eq!(server.with_key(&key).tool_names().await.len(), 7);
     server.stop().await;
     assert_eq!(
         status(home.serve(&[]).await.with_key(&key).post(PING)).await,

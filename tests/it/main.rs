@@ -18,6 +18,7 @@ mod operator;
 mod providers;
 mod recall;
 mod remember;
+mod research;
 mod smart;
 mod stdio;
 mod support;

@@ -521,3 +521,51 @@ async fn a_client_can_be_named_by_its_metadata_document() {
     let (_, consent) = page(&server, &client, &[]).await;
     assert!(consent.contains("Studio") && consent.contains("<code>personal</code>"));
 }
+
+#[tokio::test]
+async fn research_needs_its_scope_and_a_client_sees_only_its_own_jobs() {
+    use crate::research::{begin, envelope, home_with};
+    let stand_in = foundation_loadtests::stand_in::StandIn::start()
+        .await
+        .unwrap();
+    let home = home_with(&stand_in, "").with(&SETTINGS);
+    let server = home.serve(&[]).await;
+    let signed_in = async |changes: Fields<'_>| {
+        server.with_key(&text(
+            &tokens(&server, &register(&server).await, changes).await["access_token"],
+        ))
+    };
+    let (plain, creator, other) = (
+        signed_in(&[]).await,
+        signed_in(&[("research", "yes")]).await,
+        signed_in(&[("scope", "research")]).await,
+    );
+    let job = json!({"research_id": begin(&creator, json!({"query": "wells"})).await});
+    for (caller, code) in [
+        (&plain, json!("AUTHORIZATION")),
+        (&other, json!("NOT_FOUND")),
+        (&creator, Value::Null),
+        (&server, Value::Null),
+    ] {
+        assert_eq!(
+            envelope(caller, "deep-research-status", job.clone()).await["data"]["error_code"],
+            code
+        );
+    }
+    assert!(
+        other
+            .try_call(
+                "memory_recall",
+                json!({"query": "wells", "namespace": "default"})
+            )
+            .await
+            .is_err()
+    );
+    let chosen = envelope(
+        &creator,
+        "deep-research",
+        json!({"query": "wells", "provider_id": "claude"}),
+    )
+    .await;
+    assert_has(text(&chosen["error"]), "not in the server's settings");
+}

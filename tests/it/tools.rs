@@ -21,15 +21,16 @@ fn assert_plain(schema: &Value) {
 async fn the_profile_decides_the_tools_and_every_schema_is_plain() {
     let home = Home::new();
     let balanced = home.serve(&[("MCP_TOOL_PROFILE", "")]).await;
-    let six = [
+    let usual = [
         "memory_recall",
         "memory_remember",
         "memory_update",
         "memory_replace",
         "memory_forget",
         "memory_restore",
+        "research",
     ];
-    assert_eq!(balanced.tool_names().await, six);
+    assert_eq!(balanced.tool_names().await, usual);
     assert_has(
         balanced
             .refusal("atom_create", json!({"content": "a"}))
@@ -49,9 +50,9 @@ async fn the_profile_decides_the_tools_and_every_schema_is_plain() {
             .tool_names()
             .await
             .len(),
-        21
+        22
     );
-    assert_eq!(home.serve(&[]).await.tool_names().await.len(), 31);
+    assert_eq!(home.serve(&[]).await.tool_names().await.len(), 32);
 
     for server in [balanced, home.serve(&[]).await] {
         for tool in server.request("tools/list", json!({})).await.unwrap()["tools"]

@@ -3,6 +3,7 @@
 
 mod batcher;
 mod chore;
+mod crew;
 mod ledger;
 mod scheduler;
 mod supervisor;

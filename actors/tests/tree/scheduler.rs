@@ -2,6 +2,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use foundation_actors::Tree;
+use foundation_actors::crew::Crew;
 use foundation_actors::scheduler::{Jobs, Scheduler, Timing};
 use tokio::time::{Duration, Instant, sleep};
 
@@ -50,7 +51,7 @@ impl Jobs for Process {
         Some(is_ours)
     }
 
-    async fn run(&self, lease: &u32) {
+    async fn run(&self, lease: &u32, _: Crew) {
         let panics = self.store.lock().unwrap().panics;
         assert!(!panics);
         for _ in 0..60 {
@@ -76,8 +77,10 @@ async fn process(store: &Arc<Mutex<Store>>) -> (Tree, Arc<Process>) {
     });
     Scheduler::start(
         &tree,
+        "scheduler",
         jobs.clone(),
         Timing {
+            capacity: 1,
             poll: SECOND,
             term: 10 * SECOND,
         },

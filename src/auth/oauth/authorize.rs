@@ -6,7 +6,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use url::Url;
 
-use super::{Flow, OFFLINE, READ, Refusal, WRITE, clients, known_scopes};
+use super::{Flow, OFFLINE, READ, RESEARCH, Refusal, WRITE, clients, known_scopes};
 use crate::{crypto, db};
 
 /// Wrong passwords in ten minutes. Behind a proxy many people share an address, so one client's
@@ -47,6 +47,16 @@ impl Consent {
 
     pub fn may_write(&self) -> bool {
         self.scopes.iter().any(|scope| scope == WRITE)
+    }
+
+    pub fn may_research(&self) -> bool {
+        self.scopes.iter().any(|scope| scope == RESEARCH)
+    }
+
+    /// The owner's choice, where the client did not ask.
+    pub fn add_research(&mut self) {
+        self.scopes
+            .extend((!self.may_research()).then(|| RESEARCH.to_owned()));
     }
 
     pub fn stays_connected(&self) -> bool {

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{Flow, Refusal};
 use crate::auth::{Grants, Namespaces};
-use crate::providers::fetch;
+use crate::providers::fetch::Fetcher;
 use crate::text::size::prefix;
 use crate::{crypto, db, net};
 
@@ -140,14 +140,24 @@ impl Flow<'_> {
                 "The client's metadata document cannot be used: {reason}"
             ))
         };
-        let bounds = fetch::Bounds {
-            bytes: 64 << 10,
-            time: Duration::from_secs(5),
-            trusted,
+        if !trusted && url.scheme() != "https" {
+            return Err(unusable("it is not an HTTPS address".to_owned()));
+        }
+        let allowed = url
+            .host_str()
+            .filter(|_| trusted)
+            .map(str::to_owned)
+            .into_iter()
+            .collect();
+        let fetched = async {
+            Fetcher::new(allowed, 0)?
+                .get(url, 64 << 10, Duration::from_secs(5))
+                .await
         };
-        let body = fetch::document(url, &bounds)
+        let body = fetched
             .await
-            .map_err(|error| unusable(error.to_string()))?;
+            .map_err(|error| unusable(error.to_string()))?
+            .bytes;
         let given = serde_json::from_slice::<Registration>(&body).ok();
         let given = given
             .filter(|it| it.client_id.as_deref() == Some(url.as_str()) && it.client_name.is_some());

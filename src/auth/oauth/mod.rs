@@ -19,7 +19,10 @@ pub use tokens::{TokenRequest, clean_up};
 const READ: &str = "atom:read";
 const WRITE: &str = "atom:write";
 const OFFLINE: &str = "offline_access";
-pub const SCOPES: [&str; 3] = [READ, WRITE, OFFLINE];
+const RESEARCH: &str = "research";
+/// What a client is told to ask for. Research spends money, so the owner adds it on the consent page.
+pub const USUAL_SCOPES: [&str; 3] = [READ, WRITE, OFFLINE];
+const SCOPES: [&str; 4] = [READ, WRITE, RESEARCH, OFFLINE];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {

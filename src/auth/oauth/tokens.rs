@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, PgPool};
 use uuid::Uuid;
 
-use super::{Flow, OFFLINE, READ, Refusal, WRITE, clients, known_scopes};
+use super::{Flow, OFFLINE, READ, RESEARCH, Refusal, WRITE, clients, known_scopes};
 use crate::auth::{Grants, Namespaces};
 use crate::{crypto, db};
 
@@ -161,20 +161,30 @@ impl Flow<'_> {
     pub async fn grants_of(&self, token: &str) -> sqlx::Result<Option<Grants>> {
         let look = || {
             let live = sqlx::query_as(
-                "SELECT $3 = ANY(scopes), allowed_namespaces FROM oauth_tokens
+                "SELECT scopes, allowed_namespaces, client_id FROM oauth_tokens
                  WHERE token_hash = $1::bpchar AND token_type = 'access' AND resource = $2
-                     AND revoked_at IS NULL AND expires_at > now() AND scopes && ARRAY[$3, $4]",
+                     AND revoked_at IS NULL AND expires_at > now()",
             );
             live.bind(crypto::sha256_hex(token))
                 .bind(&self.authority.resource)
-                .bind(WRITE)
-                .bind(READ)
                 .fetch_optional(self.pool)
         };
-        let found: Option<(bool, Vec<String>)> = db::outlasting_restart(look).await?;
-        Ok(found.map(|(may_write, patterns)| Grants {
-            may_write,
-            namespaces: Namespaces::stored(&patterns),
+        let found: Option<(Vec<String>, Vec<String>, String)> =
+            db::outlasting_restart(look).await?;
+        Ok(found.map(|(scopes, patterns, client)| {
+            let has = |scope: &str| scopes.iter().any(|it| it == scope);
+            // A token for research alone reaches no memory.
+            let readable = if has(READ) || has(WRITE) {
+                &patterns[..]
+            } else {
+                &[]
+            };
+            Grants {
+                may_write: has(WRITE),
+                may_research: has(RESEARCH),
+                namespaces: Namespaces::stored(readable),
+                client: Some(client),
+            }
         }))
     }
 }

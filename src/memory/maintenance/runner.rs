@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use foundation_actors::Tree;
+use foundation_actors::crew::Crew;
 use foundation_actors::scheduler::{self, Scheduler, Timing};
 use serde_json::{Map, Value};
 use sqlx::PgPool;
@@ -46,11 +47,13 @@ impl Runner {
         });
         let term = Duration::from_secs(memory.config.maintenance.lease_seconds);
         let timing = Timing {
+            capacity: 1,
             poll: (term / 3).min(Duration::from_secs(5)),
             term,
         };
         Self {
-            scheduler: Scheduler::start(tree, Arc::clone(&jobs), timing).await,
+            scheduler: Scheduler::start(tree, "maintenance scheduler", Arc::clone(&jobs), timing)
+                .await,
             jobs,
         }
     }
@@ -127,7 +130,7 @@ impl scheduler::Jobs for Jobs {
         Some(renewed.ok()?.rows_affected() == 1)
     }
 
-    async fn run(&self, lease: &Lease) -> Self::Outcome {
+    async fn run(&self, lease: &Lease, _: Crew) -> Self::Outcome {
         let failed = |reason: &str| (Map::new(), Some(reason.to_owned()));
         match (
             serde_json::from_value(lease.job_type.as_str().into()),

@@ -5,8 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::ensure;
-use foundation_actors::Tree;
-use foundation_actors::ledger::Ledger;
 use moka::sync::Cache;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -17,7 +15,7 @@ use super::{Path, Remember, slot};
 use crate::auth::Grants;
 use crate::config::{Config, GenerationApi, Setting, SmartModel, Switch};
 use crate::crypto;
-use crate::db::budget::{self, Budgets, Claim};
+use crate::db::budget::{self, Claim, Ledger, Term};
 use crate::memory::Memory;
 use crate::memory::fields::{Count, Query};
 use crate::memory::index::Entry;
@@ -66,7 +64,7 @@ fn schema() -> Value {
 
 pub(in crate::memory) struct Smart {
     settings: SmartModel,
-    model: Option<(Generator, Ledger<Budgets>)>,
+    model: Option<(Generator, Ledger)>,
     decisions: Cache<[u8; 32], Arc<Decision>>,
     counters: Counters,
 }
@@ -131,12 +129,9 @@ fn generator(config: &Config) -> anyhow::Result<Option<Generator>> {
 }
 
 impl Smart {
-    pub async fn new(config: &Config, pool: &PgPool, tree: &Tree) -> anyhow::Result<Self> {
+    pub fn new(config: &Config, ledger: &Ledger) -> anyhow::Result<Self> {
         let settings = config.smart_model.clone();
-        let model = match generator(config)? {
-            Some(generator) => Some((generator, Ledger::start(tree, Budgets(pool.clone())).await)),
-            None => None,
-        };
+        let model = generator(config)?.map(|generator| (generator, ledger.clone()));
         let decisions = Cache::builder()
             .max_capacity(settings.cache_size)
             .time_to_live(Duration::from_secs(settings.cache_ttl_seconds));
@@ -218,7 +213,8 @@ impl Smart {
             schema(),
         );
         let claim = Claim {
-            account: ACCOUNT,
+            account: ACCOUNT.to_owned(),
+            term: Term::Day,
             estimated_input_tokens: (Cost::of(INSTRUCTIONS)
                 + Cost::of(&input)
                 + Cost::of(&schema.to_string()))

@@ -7,6 +7,7 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use foundation_loadtests::stand_in::model::is_strict;
 use serde_json::{Value, json};
 
 use super::embedder::openai_error;
@@ -70,31 +71,6 @@ impl Generator {
         self.script().answer =
             json!({"atoms": items.iter().map(item).collect::<Vec<_>>()}).to_string();
     }
-}
-
-fn is_strict(schema: &Value) -> bool {
-    let bounded = [
-        "minimum",
-        "maximum",
-        "minLength",
-        "maxLength",
-        "maxItems",
-        "anyOf",
-    ]
-    .iter()
-    .any(|key| schema.get(key).is_some());
-    let Some(properties) = schema["properties"].as_object() else {
-        return !bounded && schema.get("items").is_none_or(is_strict);
-    };
-    let is_required = |name: &String| {
-        schema["required"]
-            .as_array()
-            .unwrap()
-            .contains(&json!(name))
-    };
-    schema["additionalProperties"] == false
-        && properties.keys().all(is_required)
-        && properties.values().all(is_strict)
 }
 
 async fn answer(

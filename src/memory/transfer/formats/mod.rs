@@ -16,6 +16,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Item, Row};
+use crate::files::is_hidden;
 use crate::memory::fields::{Namespace, Time};
 
 /// One line, one conversation or one note file must fit in this.
@@ -151,10 +152,6 @@ pub fn read(
         settle(&whole, read, is_named)?;
     }
     Ok(())
-}
-
-fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || name == "node_modules" || name == "__MACOSX"
 }
 
 fn extension(name: &str) -> String {
