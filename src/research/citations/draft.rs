@@ -39,6 +39,32 @@ fn parted(sentence: &str) -> (String, BTreeSet<usize>) {
     (words, cited)
 }
 
+/// The words before each run of markers, with the sources that it names. The words after the last
+/// run go with all of the sentence's sources.
+fn clauses(sentence: &str) -> Vec<(String, BTreeSet<usize>)> {
+    let mut markers = Vec::new();
+    let cut = with_markers(sentence, |numbers| {
+        markers.push(numbers);
+        "\n".to_owned()
+    });
+    let mut clauses: Vec<(String, BTreeSet<usize>)> = Vec::new();
+    for (words, numbers) in cut.split('\n').zip(&markers) {
+        match clauses
+            .last_mut()
+            .filter(|_| !words.contains(char::is_alphanumeric))
+        {
+            Some((_, cited)) => cited.extend(numbers),
+            None => clauses.push((words.to_owned(), numbers.iter().copied().collect())),
+        }
+    }
+    clauses.extend(
+        cut.rsplit('\n')
+            .next()
+            .map(|rest| (rest.to_owned(), markers.concat().into_iter().collect())),
+    );
+    clauses
+}
+
 impl<'a> Draft<'a> {
     /// Applies the checks that need no model.
     pub fn checked(markdown: &str, findings: &'a [Finding], question: &str) -> Self {
@@ -59,19 +85,21 @@ impl<'a> Draft<'a> {
         let everything = format!("{} | {question}", quotes(&|_| true));
         draft.drop_unknown_markers();
         draft.correct(|sentence| {
-            let (words, cited) = parted(sentence);
-            let evidence = if cited.is_empty() {
-                everything.clone()
-            } else {
-                quotes(&|source| cited.contains(&source))
-            };
-            // "The two kilns [1][2]" counts its sources.
-            let words = if cited.len() == 2 {
-                words.replace(" two ", " ")
-            } else {
-                words
-            };
-            super::fault(&markdown::without_numbering(&words), &evidence)
+            let count = parted(sentence).1.len();
+            clauses(sentence).into_iter().find_map(|(words, cited)| {
+                let evidence = if cited.is_empty() {
+                    everything.clone()
+                } else {
+                    quotes(&|source| cited.contains(&source))
+                };
+                // "The two kilns [1][2]" counts its sources.
+                let words = if count == 2 {
+                    words.replace(" two ", " ")
+                } else {
+                    words
+                };
+                super::fault(&markdown::without_numbering(&words), &evidence)
+            })
         });
         draft
     }
@@ -236,6 +264,10 @@ mod tests {
                 "",
             ),
             ("Acme Corp. Ltd paid Prof. Smith 44 euros [1].", ""),
+            (
+                "Our best batch was 30% [1], and their worst batch was 1200 [2]. Both 1200 and 30% [1], [2].",
+                "Both 1200 and 30% [1], [2].",
+            ),
             (
                 "Use `arr[7]` or arr[0].\n```\nx[99] = [5]\n```",
                 "Use `arr[7]` or arr\\[0\\].\n\n```\nx[99] = [5]\n```",

@@ -36,6 +36,12 @@ pub struct Gathered {
     unread: Vec<String>,
 }
 
+/// A new page gets its number later, in the order of the search's results.
+enum Read {
+    Known(Arc<Source>),
+    New(Box<Hit>, Page, Origin),
+}
+
 impl Job {
     /// Fails if there is nothing to read and some provider failed.
     pub(super) async fn gather(
@@ -129,7 +135,8 @@ impl Job {
         let (mut sources, mut unread) = (Vec::new(), Vec::new());
         for read in join_all(hits.into_iter().map(|hit| self.source_of(hit))).await {
             match read {
-                Ok(source) => sources.push(source),
+                Ok(Read::Known(source)) => sources.push(source),
+                Ok(Read::New(hit, page, origin)) => sources.push(self.shelve(*hit, page, origin)),
                 Err(why) => unread.push(why),
             }
         }
@@ -162,11 +169,11 @@ impl Job {
         source
     }
 
-    async fn source_of(&self, mut hit: Hit) -> Result<Arc<Source>, String> {
+    async fn source_of(&self, mut hit: Hit) -> Result<Read, String> {
         let url = web_url(&hit.url).ok_or("A search gave an address that is not a web page's")?;
         hit.url = url.to_string();
         if let Some(known) = self.notebook().library.known(&hit) {
-            return Ok(known);
+            return Ok(Read::Known(known));
         }
         let given = hit
             .content
@@ -208,7 +215,7 @@ impl Job {
                 }
             },
         };
-        Ok(self.shelve(hit, page, origin))
+        Ok(Read::New(Box::new(hit), page, origin))
     }
 
     /// The page from Tavily, while the job's allowance for that lasts.
