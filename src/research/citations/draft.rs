@@ -195,6 +195,10 @@ impl<'a> Draft<'a> {
         claims
     }
 
+    pub fn cited_sources(&self) -> BTreeSet<usize> {
+        self.sentences().flat_map(|it| parted(it).1).collect()
+    }
+
     pub fn reject(&mut self, unsupported: &HashSet<&String>) {
         self.correct(|sentence| {
             unsupported

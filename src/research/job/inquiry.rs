@@ -176,12 +176,18 @@ impl Job {
             .cloned()
             .collect();
         let brief = self.notebook().brief.clone();
+        let summaries: Vec<_> = self
+            .notebook()
+            .summaries
+            .values()
+            .map(|(topic, summary)| json!({"topic": topic, "summary": summary}))
+            .collect();
         let input = |findings: &[Finding]| {
             let shown: Vec<_> = findings
                 .iter()
                 .map(|it| json!({"id": it.id, "source": it.source, "content": it.content}))
                 .collect();
-            json!({"question": self.question(), "brief": brief, "searches_made": searched, "max_queries": self.request().max_sub_queries, "findings": shown})
+            json!({"question": self.question(), "brief": brief, "searches_made": searched, "topic_summaries": summaries, "max_queries": self.request().max_sub_queries, "findings": shown})
         };
         // Gaps shape searches, so they are found without the private findings.
         let (mut together, mut apart) = (vec![Part::Gaps], Vec::new());

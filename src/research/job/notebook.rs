@@ -31,6 +31,8 @@ pub struct Notebook {
     pub findings: BTreeMap<Place, Vec<Finding>>,
     /// Sources that were cut down to passages, with a model's summary if one was asked.
     pub digests: HashMap<usize, Summary>,
+    /// Each topic with its researcher's last summary, by iteration and topic.
+    pub summaries: BTreeMap<(usize, usize), (String, String)>,
     pub gaps: Vec<String>,
     pub contradictions: Vec<Contradiction>,
     pub warnings: BTreeSet<String>,

@@ -76,6 +76,8 @@ pub struct Claim {
 
 #[derive(Debug, Deserialize)]
 pub struct TopicReflection {
+    #[serde(default)]
+    pub assessment: String,
     pub sufficient: bool,
     #[serde(default)]
     pub refined_query: String,
@@ -179,7 +181,7 @@ impl Part {
                 "Up to 8 facts in the passages that bear on the question. quote is copied exactly from one passage, without gaps, and holds every number and date that content uses. content states the fact so that it stands alone."
             }
             Self::TopicReflection => {
-                "Say whether the passages and earlier findings cover the topic. If not, give a better search."
+                "Sum up in assessment what is known of the topic, and say whether that covers it. If not, give a better search."
             }
             Self::Gaps => "What the question asks that the findings leave open.",
             Self::Contradictions => "Findings that cannot both be true, if any.",

@@ -52,6 +52,15 @@ impl Job {
             known.extend(findings.iter().map(|it| it.content.clone()));
             findings.extend(from_private);
             self.notebook().findings.insert(place, findings);
+            if let Some(reflection) = &reflection {
+                let summary = (
+                    topic.to_owned(),
+                    prefix(&reflection.assessment, 500).to_owned(),
+                );
+                self.notebook()
+                    .summaries
+                    .insert((iteration, number), summary);
+            }
             let next = reflection
                 .filter(|it| !it.sufficient)
                 .and_then(|it| super::searchable(&it.refined_query));

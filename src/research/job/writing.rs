@@ -162,6 +162,17 @@ impl Job {
             }
             draft.reject(&unsupported);
         }
+        let cited = draft.cited_sources();
+        let uncited: Vec<usize> = self
+            .notebook()
+            .library
+            .all()
+            .map(|it| it.details.number)
+            .filter(|it| !cited.contains(it))
+            .collect();
+        if !uncited.is_empty() {
+            tracing::warn!(job = self.lease.job.id, sources = ?uncited, "a draft does not cite some sources");
+        }
         let body = draft
             .is_grounded()
             .then(|| draft.markdown())

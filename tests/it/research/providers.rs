@@ -252,3 +252,39 @@ async fn an_agents_command_line_is_read_and_is_killed_with_its_children() {
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     assert!(!home.path("orphan").exists());
 }
+
+#[tokio::test]
+async fn each_named_model_service_is_called_with_its_own_key() {
+    let (stand_in, generator) = (
+        StandIn::start().await.unwrap(),
+        generator::Generator::start().await,
+    );
+    let home = home_with(&stand_in, "");
+    let _keeps_the_database_up = home.serve(&[]).await;
+    for name in ["openai", "anthropic", "openrouter"] {
+        let query = format!("wells by {name}");
+        generator.script().answer = json!({"plan": {"sub_queries": [query]}}).to_string();
+        let (url, key) = (
+            format!("{}_BASE_URL", name.to_uppercase()),
+            format!("{}_API_KEY", name.to_uppercase()),
+        );
+        home.run(
+            &[
+                "research",
+                "wells",
+                "--provider",
+                &format!("[api]{name}:small"),
+            ],
+            &[(&url, &generator.url), (&key, generator::KEY)],
+        )
+        .await;
+        assert_eq!(stand_in.script().searches.last().unwrap()["query"], query);
+    }
+    let written = home
+        .run(
+            &["research", "wells", "--provider", "[api]ollama:small"],
+            &[("OLLAMA_BASE_URL", &stand_in.url)],
+        )
+        .await;
+    assert_has(written.out, "## Key Findings");
+}

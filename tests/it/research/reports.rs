@@ -351,3 +351,17 @@ async fn the_envelope_names_each_fault_and_jobs_can_be_listed_and_deleted() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn analysis_sees_each_topics_summary_and_uncited_sources_are_logged() {
+    let (stand_in, home) = with_model("").await;
+    stand_in.list("kiln", "text/plain", KILN);
+    stand_in.list("vague", "text/plain", "A stoneware kiln is a kind of oven.");
+    let server = home.serve(&[]).await;
+    research(&server, json!({"query": "stoneware kiln"})).await;
+    assert_has(
+        prompts(&stand_in),
+        r#"{"topic":"stoneware kiln cost basics","summary":"covered"}"#,
+    );
+    assert_has(server.process.log(), "sources=[2]");
+}
