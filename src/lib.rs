@@ -16,6 +16,7 @@ mod net;
 mod progress;
 pub mod providers;
 pub mod research;
+mod sync;
 mod telemetry;
 pub mod text;
 

@@ -1,7 +1,7 @@
 //! A limit on requests for each peer address and minute.
 
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use axum::response::Response;
 use foldhash::HashMap;
@@ -9,6 +9,7 @@ use hyper::StatusCode;
 use hyper::header::RETRY_AFTER;
 
 use super::refusal;
+use crate::sync::lock;
 
 const WINDOW_SECONDS: i64 = 60;
 
@@ -60,7 +61,7 @@ impl RateLimit {
     }
 
     fn count(&self, peer: IpAddr, now: i64) -> (i64, u32) {
-        let mut windows = self.windows.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut windows = lock(&self.windows);
         if now >= windows.next_sweep {
             windows.by_peer.retain(|_, (ends, _)| *ends > now);
             windows.next_sweep = now + WINDOW_SECONDS;

@@ -1,12 +1,14 @@
 //! Counts which atoms were recalled, and writes the counts in batches, off the request.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use foundation_actors::chore::Chore;
 use sqlx::PgPool;
 use uuid::Uuid;
+
+use crate::sync::lock;
 
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// Counts are a small signal, so a busy server writes them less often rather than slow down.
@@ -27,7 +29,7 @@ impl Accesses {
     }
 
     pub fn add(&self, counts: impl IntoIterator<Item = (Uuid, i64)>) {
-        let mut pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pending = lock(&self.pending);
         for (id, count) in counts {
             *pending.entry(id).or_default() += count;
         }
@@ -35,8 +37,7 @@ impl Accesses {
 
     /// Returns how many atoms it had counts for.
     pub async fn flush(&self) -> usize {
-        let counts =
-            std::mem::take(&mut *self.pending.lock().unwrap_or_else(PoisonError::into_inner));
+        let counts = std::mem::take(&mut *lock(&self.pending));
         let (ids, amounts): (Vec<Uuid>, Vec<i64>) = counts.into_iter().unzip();
         if ids.is_empty() {
             return 0;

@@ -4,7 +4,7 @@
 //! model works by keyword, says so, and leaves every vector alone.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foundation_actors::Tree;
@@ -14,6 +14,7 @@ use sqlx::{PgExecutor, PgPool};
 use crate::config::{Config, Provider, Setting};
 use crate::crypto;
 use crate::providers::embedding::{Embedder, Model, base_url};
+use crate::sync::lock;
 
 pub(super) type Embedding = pgvector::Vector;
 
@@ -149,7 +150,7 @@ impl Vectors {
         let other = read_record(pool)
             .await?
             .filter(|record| record.model != *model);
-        *self.mismatch.lock().unwrap_or_else(PoisonError::into_inner) = other.map(|record| {
+        *lock(&self.mismatch) = other.map(|record| {
             format!(
                 "the database holds vectors of {}, and this process is set to {model}; \
                  change the setting back, or switch with `foundation reembed`",
@@ -173,11 +174,7 @@ impl Vectors {
 
     fn usable(&self) -> Result<&Source, Option<String>> {
         let source = self.source.as_ref().map_err(Clone::clone)?;
-        let mismatch = self
-            .mismatch
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let mismatch = lock(&self.mismatch).clone();
         mismatch.map_or(Ok(source), |reason| Err(Some(reason)))
     }
 

@@ -197,6 +197,12 @@ impl Research {
         }
     }
 
+    /// Runs database work on one of the connections that jobs share.
+    async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+        let _turn = self.connections.acquire().await;
+        work.await
+    }
+
     fn lease_term(&self) -> Duration {
         Duration::from_secs(self.config.research.lease_seconds)
     }
@@ -206,11 +212,4 @@ impl Research {
         self.held.prefer(id);
         self.scheduler.get().inspect(|scheduler| scheduler.wake());
     }
-}
-
-/// No holder of these locks leaves its value half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

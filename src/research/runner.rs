@@ -11,11 +11,12 @@ use sqlx::types::Json;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
+use super::Research;
 use super::job::{self, Outcome};
 use super::request::Request;
 use super::views::State;
-use super::{Research, lock};
 use crate::db;
+use crate::sync::lock;
 
 /// A job that has outlived this many holders without a checkpoint is probably what ends them.
 const MOST_FRUITLESS_CLAIMS: i32 = 10;
@@ -185,7 +186,6 @@ impl scheduler::Jobs for Jobs {
         if let Some(outcome) =
             outcome.unwrap_or_else(|| Some(Outcome::failed("the job failed inside the server")))
         {
-            let _turn = research.connections.acquire().await;
             let record = || {
                 let finish = sqlx::query(
                     "WITH job AS (
@@ -207,7 +207,7 @@ impl scheduler::Jobs for Jobs {
                     .bind(outcome.state == State::Completed)
                     .execute(&research.pool)
             };
-            if let Err(error) = db::outlasting_restart(record).await {
+            if let Err(error) = research.in_turn(db::outlasting_restart(record)).await {
                 tracing::warn!(job = lease.job.id, %error, "a research job's end was not recorded, so it will be resumed");
             }
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sqlx::types::Json;
@@ -15,7 +16,7 @@ use crate::memory::fields::Time;
 use crate::text::size::prefix;
 
 const POLL: Duration = Duration::from_millis(500);
-pub const REPORT_PAGE_CHARACTERS: usize = 40_000;
+const REPORT_PAGE_CHARACTERS: usize = 40_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, sqlx::Type)]
 #[sqlx(type_name = "text", rename_all = "snake_case")]
@@ -218,7 +219,6 @@ impl Research {
              AND ($3::text IS NULL OR (updated_at, id) < (SELECT updated_at, id FROM research_jobs WHERE id = $3))
              ORDER BY updated_at DESC, id DESC"
         ));
-        use futures_util::{StreamExt, TryStreamExt};
         let rows = page
             .bind(&grants.client)
             .bind(completed_only)

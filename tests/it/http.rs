@@ -74,17 +74,7 @@ async fn unsafe_ways_to_start_are_refused() {
 async fn probes_need_no_key_and_the_endpoint_follows_the_protocol() {
     let home = Home::new().with(&[("MCP_PATH", "/memory")]);
     let server = home.serve(&[]).await;
-    let get = async |path| {
-        server
-            .web
-            .get(server.at(path))
-            .send()
-            .await
-            .unwrap()
-            .json::<Value>()
-            .await
-            .unwrap()
-    };
+    let get = |path| server.get_json(path);
     assert_eq!(get("/live").await, json!({"ok": true}));
     let ready =
         json!({"ok": true, "oauth": false, "schemaVersion": foundation::db::migrate::LATEST});

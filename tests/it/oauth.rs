@@ -1,165 +1,10 @@
 //! The OAuth flow, as a connector drives it.
 
-use std::collections::HashMap;
-
 use axum::{Json, Router, routing::get};
-use reqwest::Response;
 use serde_json::{Value, json};
 
+use crate::support::connector::*;
 use crate::support::*;
-
-pub const ISSUER: &str = "https://memory.example.com";
-const RESOURCE: &str = "https://memory.example.com/mcp";
-const PASSWORD: &str = "correct horse battery";
-const REDIRECT: &str = "https://app.example.com/callback";
-// The example pair of RFC 7636.
-const VERIFIER: &str = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk";
-const CHALLENGE: &str = "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM";
-
-pub const SETTINGS: [(&str, &str); 4] = [
-    ("OAUTH_ENABLED", "true"),
-    ("PUBLIC_BASE_URL", ISSUER),
-    ("OAUTH_LOGIN_PASSWORD", PASSWORD),
-    ("OAUTH_RATE_LIMIT_PER_MINUTE", "0"),
-];
-
-type Fields<'a> = &'a [(&'a str, &'a str)];
-
-/// Later fields replace earlier ones.
-fn encoded(fields: &[Fields]) -> String {
-    let fields: HashMap<_, _> = fields.concat().into_iter().collect();
-    url::form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(fields)
-        .finish()
-}
-
-fn form(server: &Http, path: &str, fields: &[Fields]) -> reqwest::RequestBuilder {
-    server
-        .web
-        .post(server.at(path))
-        .header("content-type", "application/x-www-form-urlencoded")
-        .body(encoded(fields))
-}
-
-fn asking(client: &str) -> [(&str, &str); 8] {
-    [
-        ("response_type", "code"),
-        ("client_id", client),
-        ("redirect_uri", REDIRECT),
-        ("code_challenge", CHALLENGE),
-        ("code_challenge_method", "S256"),
-        ("resource", RESOURCE),
-        ("scope", "atom:write offline_access openid"),
-        ("state", "a b&c"),
-    ]
-}
-
-async fn registration(server: &Http, metadata: Value) -> Response {
-    server
-        .web
-        .post(server.at("/register"))
-        .json(&metadata)
-        .send()
-        .await
-        .unwrap()
-}
-
-async fn register(server: &Http) -> String {
-    let metadata = json!({"client_name": "<b>Studio</b>", "redirect_uris": [REDIRECT, "http://localhost/callback"]});
-    text(
-        &registration(server, metadata)
-            .await
-            .json::<Value>()
-            .await
-            .unwrap()["client_id"],
-    )
-}
-
-async fn page(server: &Http, client: &str, changes: Fields<'_>) -> (u16, String) {
-    let response = server
-        .web
-        .get(server.at(&format!(
-            "/authorize?{}",
-            encoded(&[&asking(client), changes])
-        )))
-        .send()
-        .await
-        .unwrap();
-    (response.status().as_u16(), response.text().await.unwrap())
-}
-
-fn approval(server: &Http, client: &str, changes: Fields) -> reqwest::RequestBuilder {
-    form(
-        server,
-        "/authorize",
-        &[
-            &asking(client),
-            &[("decision", "approve"), ("password", PASSWORD)],
-            changes,
-        ],
-    )
-}
-
-async fn redirect(server: &Http, client: &str, changes: Fields<'_>) -> HashMap<String, String> {
-    let response = approval(server, client, changes).send().await.unwrap();
-    assert_eq!(response.status(), 302);
-    url::Url::parse(response.headers()["location"].to_str().unwrap())
-        .unwrap()
-        .query_pairs()
-        .into_owned()
-        .collect()
-}
-
-async fn exchange(server: &Http, client: &str, code: &str, changes: Fields<'_>) -> Value {
-    let fields = [
-        ("grant_type", "authorization_code"),
-        ("client_id", client),
-        ("code", code),
-        ("redirect_uri", REDIRECT),
-        ("code_verifier", VERIFIER),
-        ("resource", RESOURCE),
-    ];
-    form(server, "/token", &[&fields, changes])
-        .send()
-        .await
-        .unwrap()
-        .json()
-        .await
-        .unwrap()
-}
-
-async fn tokens(server: &Http, client: &str, changes: Fields<'_>) -> Value {
-    exchange(
-        server,
-        client,
-        &redirect(server, client, changes).await["code"],
-        &[],
-    )
-    .await
-}
-
-pub async fn refresh(server: &Http, client: &str, tokens: &Value, changes: Fields<'_>) -> Value {
-    let fields = [
-        ("grant_type", "refresh_token"),
-        ("client_id", client),
-        ("refresh_token", &text(&tokens["refresh_token"])),
-    ];
-    form(server, "/token", &[&fields, changes])
-        .send()
-        .await
-        .unwrap()
-        .json()
-        .await
-        .unwrap()
-}
-
-pub async fn reads(server: &Http, tokens: &Value) -> bool {
-    server
-        .with_key(&text(&tokens["access_token"]))
-        .try_call("memory_recall", json!({"query": "kiln"}))
-        .await
-        .is_ok()
-}
 
 #[tokio::test]
 async fn a_flow_starts_on_one_process_and_ends_on_another() {
@@ -181,16 +26,7 @@ async fn a_flow_starts_on_one_process_and_ends_on_another() {
         &challenge,
         &format!("resource_metadata=\"{ISSUER}/.well-known/oauth-protected-resource/mcp\""),
     );
-    let get = async |path| {
-        one.web
-            .get(one.at(path))
-            .send()
-            .await
-            .unwrap()
-            .json::<Value>()
-            .await
-            .unwrap()
-    };
+    let get = |path| one.get_json(path);
     assert_eq!(
         get("/.well-known/oauth-protected-resource/mcp").await["resource"],
         RESOURCE

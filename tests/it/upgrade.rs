@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use crate::migrations::{Old, database_at};
-use crate::oauth;
 use crate::support::*;
 
 #[tokio::test]
@@ -20,18 +19,18 @@ async fn tokens_from_before_keep_working_and_are_revoked_together() {
     let backup = home.path("before.dump").display().to_string();
     home.ok(&["migrate", &backup]).await;
     let server = home
-        .serve(&[&oauth::SETTINGS[..], &[("AUTO_MIGRATE", "false")]].concat())
+        .serve(&[&connector::SETTINGS[..], &[("AUTO_MIGRATE", "false")]].concat())
         .await;
     let old = json!({"access_token": "access-token", "refresh_token": "refresh-token"});
-    assert!(oauth::reads(&server, &old).await);
-    let new = oauth::refresh(&server, "old", &old, &[]).await;
-    assert!(oauth::reads(&server, &new).await);
-    oauth::refresh(&server, "old", &old, &[]).await;
-    assert!(!oauth::reads(&server, &old).await && !oauth::reads(&server, &new).await);
+    assert!(connector::reads(&server, &old).await);
+    let new = connector::refresh(&server, "old", &old, &[]).await;
+    assert!(connector::reads(&server, &new).await);
+    connector::refresh(&server, "old", &old, &[]).await;
+    assert!(!connector::reads(&server, &old).await && !connector::reads(&server, &new).await);
 
     let embedded = Home::new();
     assert_has(embedded.ok(&["restore", &backup]).await, r#""atoms":3"#);
-    assert!(oauth::reads(&*embedded.serve(&oauth::SETTINGS).await, &old).await);
+    assert!(connector::reads(&*embedded.serve(&connector::SETTINGS).await, &old).await);
 }
 
 #[tokio::test]

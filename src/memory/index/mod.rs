@@ -14,7 +14,7 @@ mod stored;
 mod sync;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -27,6 +27,7 @@ use super::Result;
 use super::fields::Namespace;
 use crate::auth::Grants;
 use crate::providers::embedding::Model;
+use crate::sync::lock;
 pub(super) use entry::Entry;
 pub(super) use postings::Posting;
 pub(super) use quantized::{Probe, Quantized};
@@ -204,9 +205,7 @@ impl Index {
     }
 
     fn residents(&self) -> MutexGuard<'_, HashMap<String, Arc<Resident>>> {
-        self.residents
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.residents)
     }
 
     fn resident(&self, namespace: &str) -> Arc<Resident> {

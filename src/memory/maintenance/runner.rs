@@ -1,7 +1,7 @@
 //! The scheduler's view of `maintenance_jobs`. A lease is a job's id with its term, so a holder
 //! that is late can never touch its successor's.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use foundation_actors::Tree;
@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::{JobType, Requester};
 use crate::db;
 use crate::memory::Memory;
+use crate::sync::lock;
 
 /// A job that has outlived this many holders is probably what ends them.
 const MOST_TERMS: i32 = 5;
@@ -64,12 +65,7 @@ impl Runner {
 
     /// Ends the lease early, so that another process need not wait for it.
     pub async fn hand_back(&self) {
-        let held = self
-            .jobs
-            .last_claimed
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let held = lock(&self.jobs.last_claimed).take();
         if let Some(lease) = held {
             scheduler::Jobs::renew(&*self.jobs, &lease, Duration::ZERO).await;
         }
@@ -109,10 +105,7 @@ impl scheduler::Jobs for Jobs {
             .fetch_optional(&self.pool)
             .await
             .ok()?;
-        self.last_claimed
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone_from(&lease);
+        lock(&self.last_claimed).clone_from(&lease);
         lease
     }
 

@@ -5,7 +5,7 @@ mod tavily;
 mod web;
 
 use std::num::NonZeroU32;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
@@ -14,6 +14,7 @@ use url::Url;
 
 use super::service::{Access, Cause, Failure, Service, endpoint};
 use crate::config::{Research, ResearchMode, SearchProvider, Secret, Setting};
+use crate::sync::lock;
 pub use tavily::{Extracted, Extraction};
 
 const FAILURES_THAT_OPEN: u32 = 5;
@@ -183,7 +184,7 @@ impl Engine {
     }
 
     fn breaker(&self) -> MutexGuard<'_, Breaker> {
-        self.breaker.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.breaker)
     }
 
     async fn guarded<T, F: Future<Output = Result<T, Failure>>>(

@@ -28,7 +28,7 @@ use crate::text::size::prefix;
 /// A search gives a model at most this many snippets' worth of text.
 const SNIPPETS_PER_SEARCH: usize = 20;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Gathered {
     pub passages: Vec<Passage>,
     pub digested: Vec<usize>,
@@ -175,47 +175,41 @@ impl Job {
         if let Some(known) = self.notebook().library.known(&hit) {
             return Ok(Read::Known(known));
         }
+        let (page, origin) = self.page_of(&mut hit, &url).await?;
+        Ok(Read::New(Box::new(hit), page, origin))
+    }
+
+    /// The text that the search gave, or else Tavily's extract, or else the page itself.
+    async fn page_of(&self, hit: &mut Hit, url: &url::Url) -> Result<(Page, Origin), String> {
+        let follows_links = self.request().follow_links;
         let given = hit
             .content
             .take()
-            .or_else(|| (!self.request().follow_links).then(|| hit.snippet.clone()));
-        let given = match given {
-            Some(text) => pages::compute(move || canonical::of_markup(&text))
-                .await
-                .ok(),
-            None => None,
-        };
-        let (page, origin) = match given.filter(|text| !text.is_empty()) {
-            Some(text) => (Page::of_text(text, false), Origin::Provider),
-            None if !self.request().follow_links => {
-                return Err(format!(
-                    "{url} was not read: the search showed nothing of it"
-                ));
-            }
-            None => match self.extracted(&url).await {
-                Some(extracted) => {
-                    hit.images.extend(extracted.images);
-                    (
-                        Page::of_text(
-                            canonical::of_markup(&extracted.content.unwrap_or_default()),
-                            false,
-                        ),
-                        Origin::Provider,
-                    )
-                }
-                None => {
-                    let page = self
-                        .research
-                        .read_page(&url, self.settings().deep_research_digest_fetch_pdfs)
-                        .await;
-                    (
-                        page.map_err(|why| format!("{url} was not read: {why}"))?,
-                        Origin::Fetched,
-                    )
-                }
-            },
-        };
-        Ok(Read::New(Box::new(hit), page, origin))
+            .or_else(|| (!follows_links).then(|| hit.snippet.clone()));
+        if let Some(markup) = given
+            && let Ok(text) = pages::compute(move || canonical::of_markup(&markup)).await
+            && !text.is_empty()
+        {
+            return Ok((Page::of_text(text, false), Origin::Provider));
+        }
+        if !follows_links {
+            return Err(format!(
+                "{url} was not read: the search showed nothing of it"
+            ));
+        }
+        if let Some(extracted) = self.extracted(url).await {
+            hit.images.extend(extracted.images);
+            let text = canonical::of_markup(&extracted.content.unwrap_or_default());
+            return Ok((Page::of_text(text, false), Origin::Provider));
+        }
+        let page = self
+            .research
+            .read_page(url, self.settings().deep_research_digest_fetch_pdfs)
+            .await;
+        Ok((
+            page.map_err(|why| format!("{url} was not read: {why}"))?,
+            Origin::Fetched,
+        ))
     }
 
     /// The page from Tavily, while the job's allowance for that lasts.

@@ -10,20 +10,14 @@ use sqlx::types::Json;
 
 use super::Job;
 use crate::db;
+use crate::research::Research;
 use crate::research::sources::{Details, Library, Source};
-use crate::research::{Research, lock};
+use crate::sync::lock;
 
 #[derive(Default)]
 pub struct Journal {
     steps: HashMap<String, Value>,
     saved_sources: HashSet<usize>,
-}
-
-impl Research {
-    pub(super) async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
-        let _turn = self.connections.acquire().await;
-        work.await
-    }
 }
 
 impl Journal {

@@ -17,6 +17,7 @@ use foundation_actors::crew::{Crew, Ended, Heartbeat};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::Research;
 use super::audit::Audit;
 use super::citations::Finding;
 use super::report::Report;
@@ -24,8 +25,8 @@ use super::request::Request;
 use super::runner::Lease;
 use super::sources::Origin;
 use super::views::{Phase, Progress, State};
-use super::{Research, lock};
 use crate::config;
+use crate::sync::lock;
 use crate::text::{canonical, size::prefix};
 use journal::Journal;
 use notebook::Notebook;

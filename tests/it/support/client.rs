@@ -110,6 +110,17 @@ impl Http {
             .into()
     }
 
+    pub async fn get_json(&self, path: &str) -> Value {
+        self.web
+            .get(self.at(path))
+            .send()
+            .await
+            .unwrap()
+            .json()
+            .await
+            .unwrap()
+    }
+
     pub fn post(&self, body: impl Into<reqwest::Body>) -> reqwest::RequestBuilder {
         let post = self.web.post(&self.url).bearer_auth(&self.key).body(body);
         post.header("content-type", "application/json")

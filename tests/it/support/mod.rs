@@ -1,4 +1,5 @@
 mod client;
+pub mod connector;
 pub mod embedder;
 pub mod generator;
 mod home;

@@ -2,7 +2,7 @@
 //!
 //! Each covers one namespace's vectors of one model, so no other namespace's writes pay for it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashSet;
@@ -12,6 +12,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use crate::crypto;
 use crate::memory::index::rows::Rows;
 use crate::providers::embedding::Model;
+use crate::sync::lock;
 
 /// Up to here an exact scan is quick enough.
 const FEWEST_INDEXED: i64 = 5000;
@@ -71,7 +72,7 @@ impl Builder {
     }
 
     pub fn want(&self, namespace: &str, atoms: i64, dimensions: usize) {
-        let mut wanted = self.wanted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut wanted = lock(&self.wanted);
         if atoms >= FEWEST_INDEXED && wanted.insert((namespace.to_owned(), dimensions)) {
             self.bell.ring();
         }
@@ -124,11 +125,7 @@ impl Builder {
 impl Chore for Builder {
     /// Looks at every wanted index each time, since a restore can take one away.
     async fn run(&self) -> Duration {
-        let wanted = self
-            .wanted
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let wanted = lock(&self.wanted).clone();
         for (namespace, dimensions) in wanted {
             if let Err(error) = self.build(&namespace, dimensions).await {
                 tracing::warn!(%error, "a vector index could not be built, so searches scan exactly");
