@@ -19,7 +19,7 @@ pub struct App {
     pub database: Database,
     pub memory: Arc<Memory>,
     pub research: Arc<Research>,
-    pub tree: Tree,
+    pub tree: Arc<Tree>,
 }
 
 /// An app that may still be starting. Servers answer at once, and only tool calls wait for it.
@@ -27,19 +27,23 @@ pub type Starting = Arc<SetOnce<App>>;
 
 impl App {
     pub async fn open(config: &Config) -> anyhow::Result<Self> {
+        Self::open_under(config, Arc::new(Tree::start().await?)).await
+    }
+
+    /// For a server, whose change loop is at work before the database is.
+    pub async fn open_under(config: &Config, tree: Arc<Tree>) -> anyhow::Result<Self> {
         let database = Database::open(config).await?;
         let opened = async {
             migrate::prepare(&database.pool, config.database.auto_migrate).await?;
-            let tree = Tree::start().await?;
             let ledger = Ledger::start(&tree, Budgets(database.pool.clone())).await;
             let memory =
                 Arc::new(Memory::open(config, database.pool.clone(), &tree, &ledger).await?);
             let research =
                 Research::new(config, database.pool.clone(), Arc::clone(&memory), ledger)?;
-            anyhow::Ok((memory, Arc::new(research), tree))
+            anyhow::Ok((memory, Arc::new(research)))
         };
         match opened.await {
-            Ok((memory, research, tree)) => Ok(Self {
+            Ok((memory, research)) => Ok(Self {
                 database,
                 memory,
                 research,

@@ -15,9 +15,13 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(sha256(bytes))
 }
 
+pub fn random_bytes(count: usize) -> Vec<u8> {
+    let mut random = vec![0; count];
+    (SystemRandom::new().fill(&mut random)).expect("the system provides random bytes");
+    random
+}
+
 /// Unpadded base64url of `bytes` random bytes.
 pub fn random_token(bytes: usize) -> String {
-    let mut random = vec![0; bytes];
-    (SystemRandom::new().fill(&mut random)).expect("the system provides random bytes");
-    BASE64_URL_SAFE_NO_PAD.encode(random)
+    BASE64_URL_SAFE_NO_PAD.encode(random_bytes(bytes))
 }

@@ -1,8 +1,8 @@
 //! Private folders and file locks, with errors that name the path.
 
-use std::fs::{DirBuilder, File};
-use std::io::{BufReader, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::{BufReader, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -91,6 +91,60 @@ pub fn decoded<R: Read>(bytes: R) -> BufReader<DecodeReaderBytes<R, Vec<u8>>> {
             .strip_bom(true)
             .build(bytes),
     )
+}
+
+/// A text file's content, with its line ends as they are.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let text = File::open(path)
+        .map(decoded)
+        .and_then(std::io::read_to_string);
+    text.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Replaces a file in one step, making its folder if need be. It keeps its permissions.
+pub fn write(path: &Path, content: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    create_parent(path)?;
+    let draft = Draft::beside(path)?;
+    let permissions = path
+        .metadata()
+        .map_or(Permissions::from_mode(0o644), |it| it.permissions());
+    draft.file().set_permissions(permissions)?;
+    draft
+        .file()
+        .write_all(content.as_ref())
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    draft.finish()
+}
+
+pub fn create_parent(path: &Path) -> anyhow::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
+}
+
+/// Removes a file, a link or a whole folder, if it is there.
+pub fn remove(path: &Path) -> anyhow::Result<()> {
+    let removed = match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path),
+        Ok(_) => std::fs::remove_file(path),
+        Err(_) => Ok(()),
+    };
+    removed.with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// Makes a file for its owner alone, unless it exists. Of two processes, only one gives it content.
+pub fn create_private(file: &Path, content: &[u8]) -> anyhow::Result<()> {
+    if file.exists() {
+        return Ok(());
+    }
+    let folder = file.parent().context("the file has no folder")?;
+    create_private_dir(folder)?;
+    let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
+    fresh.write_all(content)?;
+    fresh.as_file().sync_all()?;
+    if let Err(error) = fresh.persist_noclobber(file) {
+        anyhow::ensure!(file.exists(), "cannot write {}: {error}", file.display());
+    }
+    Ok(())
 }
 
 /// Whether a walk through a user's folder should pass over this name.

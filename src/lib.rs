@@ -1,9 +1,10 @@
-//! Foundation: long-term memory for AI agents, over MCP.
+//! Foundation: memory, research and a change loop for AI agents, over MCP.
 //!
-//! Imports point one way: `cli`, `http`, `mcp` → `app` → `research` → `memory` → `providers`, `db`, `text`.
+//! Imports point one way: `cli`, `http`, `mcp` → `app` → `research`, `change` → `memory` → `providers`, `db`, `text`.
 
 pub mod app;
 pub mod auth;
+pub mod change;
 pub mod cli;
 pub mod config;
 mod crypto;

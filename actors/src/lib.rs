@@ -7,6 +7,7 @@ pub mod batcher;
 pub mod chore;
 pub mod crew;
 mod handle;
+pub mod leases;
 pub mod ledger;
 pub mod scheduler;
 mod supervisor;

@@ -50,6 +50,8 @@ impl Namespaces {
 pub struct Grants {
     pub may_write: bool,
     pub may_research: bool,
+    /// May use the change loop and autonomy sessions, which run commands.
+    pub may_change: bool,
     pub namespaces: Namespaces,
     /// The OAuth client that is calling. None for a key, or whoever runs the process.
     pub client: Option<String>,
@@ -66,6 +68,8 @@ pub enum Denied {
     Restricted,
     #[error("Research needs the admin key or the OAuth scope research")]
     Research,
+    #[error("This runs commands, so it needs an admin key that is granted every namespace")]
+    Change,
 }
 
 impl Grants {
@@ -74,6 +78,7 @@ impl Grants {
         Self {
             may_write: true,
             may_research: true,
+            may_change: true,
             client: None,
             namespaces: Namespaces::all(),
         }

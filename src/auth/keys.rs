@@ -1,6 +1,5 @@
 //! The admin key and the read-only key.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -59,6 +58,7 @@ impl Keys {
                 Grants {
                     may_write,
                     may_research: may_write,
+                    may_change: may_write && namespaces.is_all(),
                     namespaces,
                     client: None,
                 },
@@ -81,17 +81,7 @@ impl Keys {
 }
 
 fn read_or_make(file: &Path) -> anyhow::Result<Secret> {
-    if !file.exists() {
-        let folder = file.parent().context("the key file has no folder")?;
-        files::create_private_dir(folder)?;
-        // A temporary file has mode 0600, and of two first starts only one can give it its name.
-        let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(fresh, "{}", crypto::random_token(32))?;
-        fresh.as_file().sync_all()?;
-        if let Err(error) = fresh.persist_noclobber(file) {
-            ensure!(file.exists(), "cannot write {}: {error}", file.display());
-        }
-    }
+    files::create_private(file, format!("{}\n", crypto::random_token(32)).as_bytes())?;
     let text = std::fs::read_to_string(file);
     let key = text.with_context(|| format!("cannot read {}", file.display()))?;
     let key = crate::text::normalize::trim(&key);

@@ -1,5 +1,6 @@
 //! The command line: parses a command, runs it, and prints its result.
 
+mod change;
 mod connect;
 mod doctor;
 mod memory;
@@ -13,15 +14,18 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::app::App;
+use crate::change::doctor::Stage;
+use crate::change::faults::choice;
+use crate::change::request::Request;
 use crate::config::{self, Config, Sources, Transport};
 use crate::db::Database;
 use crate::telemetry;
 
-/// Long-term memory and deep research for AI agents, over MCP.
+/// Long-term memory, deep research and proven changes for AI agents, over MCP.
 #[derive(Parser)]
 #[command(name = "foundation", version)]
 struct Cli {
@@ -64,7 +68,16 @@ enum Command {
     /// Print the set-up for an MCP client
     Connect(connect::Connect),
     /// Say what is wrong and how to mend it
-    Doctor,
+    Doctor {
+        /// Check the project's change loop: change, build or prove
+        #[arg(long, value_parser = choice::<Stage>)]
+        stage: Option<Stage>,
+        /// Print JSON
+        #[arg(long, requires = "stage")]
+        json: bool,
+    },
+    #[command(flatten)]
+    Change(change::Command),
     /// Show each setting and where its value came from
     Config {
         /// Print JSON
@@ -75,21 +88,42 @@ enum Command {
     Operator(operator::Operator),
 }
 
+/// The command, and whether it has the `--json` that all of the change loop's share.
+fn parse() -> Result<(Command, bool), clap::Error> {
+    let json = Arg::new("json")
+        .long("json")
+        .action(ArgAction::SetTrue)
+        .global(true)
+        .help("Print JSON");
+    let with_json =
+        |command: clap::Command| match change::Command::has_subcommand(command.get_name()) {
+            true => command.arg(json.clone()),
+            false => command,
+        };
+    let matches = Cli::command()
+        .mut_subcommands(with_json)
+        .try_get_matches()?;
+    let json = matches
+        .subcommand()
+        .is_some_and(|(_, it)| matches!(it.try_get_one("json"), Ok(Some(true))));
+    Ok((Cli::from_arg_matches(&matches)?.command, json))
+}
+
 pub async fn run() -> ExitCode {
     let is_closed_pipe = |error: &anyhow::Error| {
         error
             .downcast_ref::<std::io::Error>()
             .is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe)
     };
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command,
+    let (command, json) = match parse() {
+        Ok(parsed) => parsed,
         Err(usage) => {
             let _ = usage.print();
             let is_help = usage.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
             return ExitCode::from(u8::from(usage.use_stderr() && !is_help));
         }
     };
-    match dispatch(command).await {
+    match dispatch(command, json).await {
         Err(error) if !is_closed_pipe(&error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -98,12 +132,12 @@ pub async fn run() -> ExitCode {
     }
 }
 
-async fn dispatch(command: Command) -> anyhow::Result<()> {
+async fn dispatch(command: Command, json: bool) -> anyhow::Result<()> {
     if matches!(command, Command::ReadPdf) {
         return research::read_pdf();
     }
     let loaded = config::load(&Sources::of_process());
-    if matches!(command, Command::Doctor) {
+    if matches!(command, Command::Doctor { stage: None, .. }) {
         return doctor::run(loaded).await;
     }
     let loaded = loaded?;
@@ -129,7 +163,12 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Connect(command) => command.run(&loaded),
         Command::Config { json } => settings::show(&loaded.effective, json),
         Command::Research(command) => command.run(config).await,
-        Command::Doctor | Command::ReadPdf => {
+        Command::Change(command) => change::perform(config, command.request()?, json).await,
+        Command::Doctor {
+            stage: Some(stage),
+            json,
+        } => change::perform(config, Request::Doctor(stage), json).await,
+        Command::Doctor { .. } | Command::ReadPdf => {
             unreachable!("handled before the configuration is required")
         }
     }

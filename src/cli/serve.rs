@@ -4,11 +4,13 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foundation_actors::Tree;
 use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::{App, Starting};
 use crate::auth::Grants;
+use crate::change::{Changes, Reach};
 use crate::config::{Config, LogFormat};
 use crate::{http, mcp};
 
@@ -28,37 +30,80 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()> + Send + use<>> 
     Ok(futures_util::future::select_all(waits).map(drop))
 }
 
+/// What a server has before its database is open.
+struct Early {
+    app: Starting,
+    tree: Arc<Tree>,
+    changes: Arc<Changes>,
+}
+
+impl Early {
+    async fn start(config: &Config, reach: Reach) -> anyhow::Result<Self> {
+        let (app, tree) = (Starting::default(), Arc::new(Tree::start().await?));
+        let starting = Arc::clone(&app);
+        let memory = move || {
+            let app = Arc::clone(&starting);
+            async move {
+                Some(Arc::clone(
+                    &tokio::time::timeout(DRAIN, app.wait()).await.ok()?.memory,
+                ))
+            }
+            .boxed()
+        };
+        Ok(Self {
+            changes: Changes::new(config, reach, Arc::clone(&tree), Box::new(memory)),
+            app,
+            tree,
+        })
+    }
+
+    fn server(&self, config: &Config, ambient: Option<Grants>) -> mcp::Server {
+        mcp::Server::new(
+            config,
+            Arc::clone(&self.app),
+            Arc::clone(&self.changes),
+            ambient,
+        )
+    }
+}
+
 pub async fn http(config: &Config, no_auth: bool) -> anyhow::Result<()> {
-    let (app, stop) = (Starting::default(), stop_signal()?.shared());
+    let (early, stop) = (
+        Early::start(config, Reach::Nowhere).await?,
+        stop_signal()?.shared(),
+    );
     let listener = http::Listener::bind(config, no_auth).await?;
     announce(config, &listener)?;
     let serving = async {
         tokio::select! {
-            served = listener.serve(config, Arc::clone(&app), stop.clone()) => served,
+            served = listener.serve(config, Arc::clone(&early.app), early.server(config, None), stop.clone()) => served,
             () = stop.clone().then(|()| tokio::time::sleep(DRAIN)) => Ok(()),
         }
     };
-    run_beside_app(config, &app, serving).await
+    run_beside_app(config, &early, serving).await
 }
 
 pub async fn stdio(config: &Config) -> anyhow::Result<()> {
-    let (app, stop) = (Starting::default(), stop_signal()?);
-    let server = mcp::Server::new(config, Arc::clone(&app), Some(Grants::owner()));
+    let reach = std::env::current_dir().map_or(Reach::Nowhere, Reach::Started);
+    let (early, stop) = (Early::start(config, reach).await?, stop_signal()?);
+    let server = early.server(config, Some(Grants::owner()));
     let serving = async {
         tokio::select! {
             served = mcp::stdio::serve(server, config.server.max_request_bytes) => served,
             () = stop => Ok(()),
         }
     };
-    run_beside_app(config, &app, serving).await
+    run_beside_app(config, &early, serving).await
 }
 
 async fn run_beside_app(
     config: &Config,
-    slot: &Starting,
+    Early {
+        app: slot, tree, ..
+    }: &Early,
     serving: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let opening = App::open(config);
+    let opening = App::open_under(config, Arc::clone(tree));
     tokio::pin!(serving, opening);
     let app = tokio::select! {
         app = &mut opening => app?,

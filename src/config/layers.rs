@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use figment::providers::{Format, Toml};
 use figment::value::{Dict, Map, Value};
 use figment::{Figment, Metadata, Profile, Provider};
@@ -144,10 +144,7 @@ impl Layers {
 
     fn add_file(&mut self, file: &Path, may_set: impl Fn(&Spec) -> bool) -> anyhow::Result<()> {
         let origin = file.display().to_string();
-        let text = std::fs::File::open(file)
-            .map(crate::files::decoded)
-            .and_then(std::io::read_to_string)
-            .with_context(|| format!("cannot read {origin}"))?;
+        let text = crate::files::read_text(file)?;
         let table: Dict = Toml::from_str(&text).map_err(|error| {
             // The library's own message quotes the line, which may hold a secret.
             let before = error
@@ -166,7 +163,10 @@ impl Layers {
         for (key, value) in found {
             match SPECS.iter().find(|spec| spec.key == key) {
                 Some(spec)
-                    if may_set(spec) && (key.ends_with("_dir") || key.ends_with("folders")) =>
+                    if may_set(spec)
+                        && ["_dir", "folders", "roots"]
+                            .iter()
+                            .any(|it| key.ends_with(it)) =>
                 {
                     values.insert(flat(&key), beside(file, &value));
                 }

@@ -69,6 +69,7 @@ settings! {
     auth: Auth {
         admin_key: Option<Secret> = "", env [FOUNDATION_ADMIN_KEY, FOUNDATION_API_KEY], check if_set(real_key);
         read_only_key: Option<Secret> = "", env [FOUNDATION_READ_ONLY_KEY], check if_set(real_key);
+        gate_secret: Option<Secret> = "", env [FOUNDRY_MCP_GATE_SECRET];
         admin_namespaces: Namespaces = "*", env [FOUNDATION_ADMIN_NAMESPACES];
         read_only_namespaces: Namespaces = "*", env [FOUNDATION_READ_ONLY_NAMESPACES];
     }
@@ -161,6 +162,7 @@ settings! {
         resume_after_id: Option<i64> = "", env [LEGACY_RESUME_AFTER_ID];
     }
     workspace: Workspace {
+        roots: Vec<PathBuf> = "", env [FOUNDRY_MCP_WORKSPACE_ROOTS];
         research_dir: Option<PathBuf> = "", env [FOUNDRY_MCP_RESEARCH_DIR];
     }
     consultation: Consultation {

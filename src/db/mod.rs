@@ -60,6 +60,24 @@ impl Database {
         Ok(database)
     }
 
+    /// Whether Foundation has a database already. In a developer's shell, `DATABASE_URL` may well be their project's.
+    pub async fn exists(config: &Config) -> bool {
+        let Some(url) = &config.database.url else {
+            return config
+                .storage
+                .data_dir()
+                .is_ok_and(|it| embedded::exists_in(&it));
+        };
+        let is_ours = async {
+            let mut connection = outside_options(url.expose()).ok()?.connect().await.ok()?;
+            sqlx::query_scalar("SELECT to_regclass('atom_removals') IS NOT NULL")
+                .fetch_one(&mut connection)
+                .await
+                .ok()
+        };
+        tokio::time::timeout(PATIENCE, is_ours).await == Ok(Some(true))
+    }
+
     /// Stops the embedded server too, if this is the last process to leave.
     pub async fn close(&self) {
         let _ = tokio::time::timeout(PATIENCE, self.pool.close()).await;

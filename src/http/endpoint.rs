@@ -56,13 +56,11 @@ impl Endpoint {
     pub fn new(
         config: &Config,
         app: Starting,
+        server: mcp::Server,
         keys: Option<Keys>,
         authority: Option<Arc<Authority>>,
     ) -> Self {
-        let (server, most_bytes) = (
-            mcp::Server::new(config, Arc::clone(&app), None),
-            config.server.max_request_bytes,
-        );
+        let most_bytes = config.server.max_request_bytes;
         let settings = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
             .with_json_response(true)
@@ -85,7 +83,11 @@ impl Endpoint {
 
     async fn grants_of(&self, headers: &HeaderMap) -> sqlx::Result<Option<Grants>> {
         let Some(keys) = &self.keys else {
-            return Ok(Some(Grants::owner()));
+            // Any local user or program can reach loopback, so running commands always takes the key.
+            return Ok(Some(Grants {
+                may_change: false,
+                ..Grants::owner()
+            }));
         };
         let header = headers
             .get(AUTHORIZATION)

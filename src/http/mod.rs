@@ -70,11 +70,13 @@ impl Listener {
         self,
         config: &Config,
         app: Starting,
+        server: crate::mcp::Server,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> anyhow::Result<()> {
         let endpoint = Arc::new(endpoint::Endpoint::new(
             config,
             Arc::clone(&app),
+            server,
             self.keys,
             self.authority.clone(),
         ));

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod atom_tools;
+mod change_tool;
 mod edit_tools;
 mod guides;
 mod maintenance_tools;
@@ -25,6 +26,7 @@ use serde_json::json;
 
 use crate::app::Starting;
 use crate::auth::{Denied, Grants};
+use crate::change::Changes;
 use crate::config::{Config, ToolProfile};
 use crate::memory;
 use crate::memory::fields::namespace_or_all;
@@ -53,13 +55,19 @@ impl Caller {
 #[derive(Clone)]
 pub struct Server {
     app: Starting,
+    changes: Arc<Changes>,
     tools: Arc<[Tool]>,
     /// The grants of a transport that has no credentials.
     ambient: Option<Grants>,
 }
 
 impl Server {
-    pub fn new(config: &Config, app: Starting, ambient: Option<Grants>) -> Self {
+    pub fn new(
+        config: &Config,
+        app: Starting,
+        changes: Arc<Changes>,
+        ambient: Option<Grants>,
+    ) -> Self {
         let profile = config.server.tool_profile;
         let mut tools = memory_tools::all(profile);
         if profile == ToolProfile::Full {
@@ -69,8 +77,10 @@ impl Server {
             }
         }
         tools.extend(config.research.enabled.then(research_tool::tool));
+        tools.push(change_tool::tool(Arc::clone(&changes)));
         Self {
             app,
+            changes,
             tools: tools.into(),
             ambient,
         }
@@ -157,12 +167,16 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let may_research = self.caller(&context)?.grants.may_research;
+        let grants = self.caller(&context)?.grants;
         let listings = self
             .tools
             .iter()
             .map(|tool| &tool.listing)
-            .filter(|it| may_research || it.name != research_tool::NAME);
+            .filter(|it| match &*it.name {
+                research_tool::NAME => grants.may_research,
+                change_tool::NAME => grants.may_change && self.changes.has_project(),
+                _ => true,
+            });
         Ok(ListToolsResult::with_all_items(listings.cloned().collect()))
     }
 
@@ -184,6 +198,9 @@ impl ServerHandler for Server {
             Err(Failure::Memory(denied @ memory::Error::Denied(_))) => {
                 return Err(caller.refuse(denied));
             }
+            Err(Failure::Other(message)) => CallToolResult::error(vec![ContentBlock::text(
+                format!("Foundation error: {}", prefix(&message, 20_000)),
+            )]),
             Err(Failure::Memory(error)) => failed("Foundation error", &error.to_string()),
         };
         Ok(result.into())

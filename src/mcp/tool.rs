@@ -26,6 +26,7 @@ pub enum Hint {
 pub enum Failure {
     Arguments(String),
     Memory(memory::Error),
+    Other(String),
 }
 
 impl From<memory::Error> for Failure {

@@ -6,6 +6,6 @@ pub mod generation;
 mod hub;
 pub mod models;
 pub mod pages;
-mod process;
+pub mod process;
 pub mod search;
 pub mod service;

@@ -1,11 +1,11 @@
 //! Runs a program on some input. It and all its children end when the caller stops waiting.
 
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 const MOST_OUTPUT_BYTES: u64 = 32 << 20;
 
@@ -23,6 +23,27 @@ impl Drop for Group {
     }
 }
 
+/// A program in a process group of its own, which ends when this is dropped.
+pub struct Running {
+    pub child: Child,
+    group: Option<Group>,
+}
+
+impl Running {
+    pub fn start(mut command: Command) -> std::io::Result<Self> {
+        let child = command.process_group(0).kill_on_drop(true).spawn()?;
+        let group = child.id().map(|id| Group(Pid::from_raw(id as i32)));
+        Ok(Self { child, group })
+    }
+
+    pub async fn wait(mut self) -> std::io::Result<ExitStatus> {
+        let status = self.child.wait().await;
+        // What it left running would keep its pipes open.
+        drop(self.group);
+        status
+    }
+}
+
 async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> String {
     let mut bytes = Vec::new();
     if let Some(pipe) = pipe {
@@ -35,11 +56,9 @@ pub async fn run(mut command: Command, input: &[u8]) -> std::io::Result<Finished
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0)
-        .kill_on_drop(true);
-    let mut child = command.spawn()?;
-    let group = child.id().map(|id| Group(Pid::from_raw(id as i32)));
+        .stderr(Stdio::piped());
+    let mut running = Running::start(command)?;
+    let child = &mut running.child;
     let (stdin, output, errors) = (
         child.stdin.take(),
         read_all(child.stdout.take()),
@@ -51,13 +70,7 @@ pub async fn run(mut command: Command, input: &[u8]) -> std::io::Result<Finished
             let _ = stdin.write_all(input).await;
         }
     };
-    let end = async {
-        let status = child.wait().await;
-        // What it left running would keep its pipes open.
-        drop(group);
-        status
-    };
-    let ((), output, errors, status) = tokio::join!(feed, output, errors, end);
+    let ((), output, errors, status) = tokio::join!(feed, output, errors, running.wait());
     Ok(Finished {
         succeeded: status?.success(),
         output,

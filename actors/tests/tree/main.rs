@@ -4,6 +4,7 @@
 mod batcher;
 mod chore;
 mod crew;
+mod leases;
 mod ledger;
 mod scheduler;
 mod supervisor;

@@ -182,6 +182,7 @@ impl Flow<'_> {
             Grants {
                 may_write: has(WRITE),
                 may_research: has(RESEARCH),
+                may_change: false,
                 namespaces: Namespaces::stored(readable),
                 client: Some(client),
             }

@@ -1,6 +1,6 @@
-//! The five agent command lines, run without tools in an empty folder, with the prompt on standard input.
+//! The five agent command lines, with the prompt on standard input and no way to write.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tokio::process::Command;
@@ -11,9 +11,9 @@ use crate::providers::generation::{Prompt, Usage};
 use crate::providers::process::{self, Finished};
 use crate::text::size::prefix;
 
-const CODEX_TOOLS: [&str; 10] = [
-    "shell_tool",
-    "unified_exec",
+/// Codex reads files through these, inside its read-only sandbox.
+const CODEX_SHELLS: [&str; 2] = ["shell_tool", "unified_exec"];
+const CODEX_TOOLS: [&str; 8] = [
     "apps",
     "plugins",
     "hooks",
@@ -24,8 +24,34 @@ const CODEX_TOOLS: [&str; 10] = [
     "view_image",
 ];
 
-fn command(program: AgentCli, model: Option<&str>, folder: &Path) -> std::io::Result<Command> {
-    let mut command = Command::new(program.show());
+/// What lets `claude` or `codex` read a project. Without it, an agent gets no tools and an empty folder.
+pub struct Reading<'a> {
+    pub executable: &'a Path,
+    pub effort: &'a str,
+    /// It starts in the first.
+    pub folders: &'a [PathBuf],
+}
+
+pub struct Reply {
+    pub answer: Result<Value, Miss>,
+    pub usage: Usage,
+    /// The part of the input that came from the provider's cache.
+    pub cached_tokens: u32,
+    pub requests: u32,
+    pub session: Option<String>,
+}
+
+fn command(
+    program: AgentCli,
+    model: Option<&str>,
+    reading: Option<&Reading>,
+    schema: &Value,
+    folder: &Path,
+) -> std::io::Result<Command> {
+    let mut command = reading.map_or_else(
+        || Command::new(program.show()),
+        |it| Command::new(it.executable),
+    );
     match program {
         AgentCli::Claude => {
             command.args([
@@ -33,11 +59,25 @@ fn command(program: AgentCli, model: Option<&str>, folder: &Path) -> std::io::Re
                 "--output-format",
                 "json",
                 "--tools",
-                "",
+                reading.map_or("", |_| "Read,Grep,Glob"),
                 "--strict-mcp-config",
                 "--no-session-persistence",
                 "--safe-mode",
             ]);
+            if let Some(Reading {
+                effort, folders, ..
+            }) = reading
+            {
+                command.arg("--add-dir").args(*folders);
+                command.args([
+                    "--permission-mode",
+                    "dontAsk",
+                    "--effort",
+                    effort,
+                    "--json-schema",
+                    &schema.to_string(),
+                ]);
+            }
         }
         AgentCli::Codex => {
             command.args([
@@ -49,12 +89,25 @@ fn command(program: AgentCli, model: Option<&str>, folder: &Path) -> std::io::Re
                 "--skip-git-repo-check",
                 "--ignore-user-config",
             ]);
+            let unwanted = CODEX_SHELLS
+                .iter()
+                .filter(|_| reading.is_none())
+                .chain(&CODEX_TOOLS);
             command.args(
-                CODEX_TOOLS
-                    .iter()
-                    .flat_map(|tool| ["-c".to_owned(), format!("features.{tool}=false")]),
+                unwanted.flat_map(|tool| ["-c".to_owned(), format!("features.{tool}=false")]),
             );
             command.args(["-c", r#"web_search="disabled""#]);
+            if let Some(Reading { effort, .. }) = reading {
+                let file = folder.join("schema.json");
+                std::fs::write(&file, schema.to_string())?;
+                command
+                    .args([
+                        "-c",
+                        &format!("model_reasoning_effort={effort:?}"),
+                        "--output-schema",
+                    ])
+                    .arg(file);
+            }
         }
         AgentCli::Gemini => {
             // Its plan mode is not read-only when nobody is there to ask.
@@ -91,6 +144,9 @@ fn command(program: AgentCli, model: Option<&str>, folder: &Path) -> std::io::Re
     for name in config::secret_variables().filter(|name| !is_makers(name)) {
         command.env_remove(name);
     }
+    let folder = reading
+        .and_then(|it| it.folders.first())
+        .map_or(folder, PathBuf::as_path);
     command.current_dir(folder).env("PWD", folder);
     Ok(command)
 }
@@ -98,8 +154,9 @@ fn command(program: AgentCli, model: Option<&str>, folder: &Path) -> std::io::Re
 pub async fn ask(
     program: AgentCli,
     model: Option<&str>,
+    reading: Option<&Reading<'_>>,
     prompt: &Prompt<'_>,
-) -> (Result<Value, Miss>, Usage) {
+) -> Reply {
     let text = format!(
         "{}\n\nAnswer with only a JSON object that fits this schema:\n{}\n\nInput:\n{}\n",
         prompt.instructions, prompt.schema, prompt.input
@@ -112,25 +169,24 @@ pub async fn ask(
     };
     let run = async {
         let folder = tempfile::tempdir()?;
-        process::run(command(program, model, folder.path())?, text.as_bytes()).await
+        process::run(
+            command(program, model, reading, prompt.schema, folder.path())?,
+            text.as_bytes(),
+        )
+        .await
     };
     match run.await {
-        Ok(finished) => {
-            let (said, usage) = read(program, &finished);
-            (
-                said.and_then(|said| {
-                    json_in(&said).ok_or_else(|| Miss::passing("its answer holds no JSON object"))
-                }),
-                usage,
-            )
-        }
-        Err(error) => (
-            Err(Miss::lasting(format!(
+        Ok(finished) => read(program, &finished),
+        Err(error) => Reply {
+            answer: Err(Miss::lasting(format!(
                 "cannot run {}: {error}",
                 program.show()
             ))),
-            Usage::default(),
-        ),
+            usage: Usage::default(),
+            cached_tokens: 0,
+            requests: 0,
+            session: None,
+        },
     }
 }
 
@@ -144,7 +200,7 @@ fn json_in(said: &str) -> Option<Value> {
     })
 }
 
-fn read(program: AgentCli, finished: &Finished) -> (Result<String, Miss>, Usage) {
+fn read(program: AgentCli, finished: &Finished) -> Reply {
     let events: Vec<Value> = match program {
         AgentCli::Codex | AgentCli::OpenCode => finished
             .output
@@ -211,8 +267,29 @@ fn read(program: AgentCli, finished: &Finished) -> (Result<String, Miss>, Usage)
     let has_failed = events.iter().any(|it| {
         it["type"] == "turn.failed" || (program == AgentCli::OpenCode && it["type"] == "error")
     });
-    if finished.succeeded && !has_failed && !said.is_empty() {
-        return (Ok(said), usage);
+    let reply = |answer| Reply {
+        answer,
+        usage,
+        cached_tokens: sum(&[
+            "/usage/cache_read_input_tokens",
+            "/usage/cached_input_tokens",
+        ]),
+        requests: sum(&["/num_turns"]).max(1),
+        session: ["/session_id", "/thread_id"]
+            .into_iter()
+            .find_map(|pointer| texts(&|_| true, pointer).pop())
+            .map(str::to_owned),
+    };
+    let structured = events
+        .iter()
+        .find_map(|it| it.get("structured_output").filter(|it| it.is_object()))
+        .cloned();
+    if finished.succeeded && !has_failed && (structured.is_some() || !said.is_empty()) {
+        return reply(
+            structured
+                .or_else(|| json_in(&said))
+                .ok_or_else(|| Miss::passing("its answer holds no JSON object")),
+        );
     }
     let complaints = [
         "/error/data/message",
@@ -227,12 +304,9 @@ fn read(program: AgentCli, finished: &Finished) -> (Result<String, Miss>, Usage)
         .flatten()
         .chain(finished.errors.lines().rfind(|line| line.len() > 8))
         .next();
-    (
-        Err(Miss::passing(format!(
-            "{} failed: {}",
-            program.show(),
-            prefix(complaint.unwrap_or("it gave no answer").trim(), 200)
-        ))),
-        usage,
-    )
+    reply(Err(Miss::passing(format!(
+        "{} failed: {}",
+        program.show(),
+        prefix(complaint.unwrap_or("it gave no answer").trim(), 200)
+    ))))
 }

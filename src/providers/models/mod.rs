@@ -1,6 +1,6 @@
 //! One call to whichever model a provider spec names: an agent's command line, or an HTTP service.
 
-mod cli;
+pub mod cli;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,7 +82,8 @@ impl Models {
     ) -> (Result<Value, Miss>, Usage) {
         if let ModelSpec::Cli(program, model) = spec {
             let _turn = self.cli_turns.acquire().await;
-            return cli::ask(*program, model.as_deref(), prompt).await;
+            let reply = cli::ask(*program, model.as_deref(), None, prompt).await;
+            return (reply.answer, reply.usage);
         }
         let generator = match self
             .generators
