@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File, Permissions};
 use std::io::{BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Context;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
@@ -121,6 +121,12 @@ pub fn create_parent(path: &Path) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
 }
 
+pub fn move_to(path: &Path, target: &Path) -> anyhow::Result<()> {
+    create_parent(target)?;
+    std::fs::rename(path, target)
+        .with_context(|| format!("cannot move {} to {}", path.display(), target.display()))
+}
+
 /// Removes a file, a link or a whole folder, if it is there.
 pub fn remove(path: &Path) -> anyhow::Result<()> {
     let removed = match path.symlink_metadata() {
@@ -145,6 +151,30 @@ pub fn create_private(file: &Path, content: &[u8]) -> anyhow::Result<()> {
         anyhow::ensure!(file.exists(), "cannot write {}: {error}", file.display());
     }
     Ok(())
+}
+
+/// Refuses a path that leads out of `root`, through a symbolic link or otherwise. It need not exist.
+pub fn confined(root: &Path, path: &Path) -> anyhow::Result<PathBuf> {
+    let existing = path
+        .ancestors()
+        .find(|it| it.symlink_metadata().is_ok())
+        .unwrap_or(path);
+    let climbs = path
+        .strip_prefix(existing)
+        .is_ok_and(|rest| !is_inside(rest));
+    anyhow::ensure!(
+        !climbs && existing.canonicalize().is_ok_and(|it| it.starts_with(root)),
+        "{} leads outside {}",
+        path.display(),
+        root.display()
+    );
+    Ok(path.to_owned())
+}
+
+/// Whether a relative path stays under its start.
+pub fn is_inside(path: &Path) -> bool {
+    path.components()
+        .all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
 }
 
 /// Whether a walk through a user's folder should pass over this name.

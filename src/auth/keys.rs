@@ -24,7 +24,7 @@ impl Keys {
     pub fn load(config: &Config) -> anyhow::Result<Self> {
         let auth = &config.auth;
         let (mut admin_key, mut admin_file) = (auth.admin_key.clone(), None);
-        if admin_key.is_none() {
+        if admin_key.is_none() && auth.api_keys.is_empty() {
             let stored = key_file(config).and_then(|file| Ok((read_or_make(&file)?, file)));
             match stored {
                 Ok((key, file)) => (admin_key, admin_file) = (Some(key), Some(file)),
@@ -40,7 +40,10 @@ impl Keys {
             }
         }
         ensure!(
-            admin_key != auth.read_only_key,
+            auth.read_only_key.as_ref().is_none_or(|reader| admin_key
+                .iter()
+                .chain(&auth.api_keys)
+                .all(|it| it != reader)),
             "FOUNDATION_READ_ONLY_KEY must differ from the admin key"
         );
         let keys = [
@@ -51,19 +54,26 @@ impl Keys {
                 &auth.read_only_namespaces,
             ),
         ];
-        let known = keys.into_iter().filter_map(|(key, may_write, namespaces)| {
-            let namespaces = namespaces.clone();
-            Some((
-                crypto::sha256(key?.expose()),
-                Grants {
-                    may_write,
-                    may_research: may_write,
-                    may_change: may_write && namespaces.is_all(),
-                    namespaces,
-                    client: None,
-                },
-            ))
-        });
+        let further = auth
+            .api_keys
+            .iter()
+            .map(|key| (Some(key), true, &auth.admin_namespaces));
+        let known = keys
+            .into_iter()
+            .chain(further)
+            .filter_map(|(key, may_write, namespaces)| {
+                let namespaces = namespaces.clone();
+                Some((
+                    crypto::sha256(key?.expose()),
+                    Grants {
+                        may_write,
+                        may_research: may_write,
+                        may_change: may_write && namespaces.is_all(),
+                        namespaces,
+                        client: None,
+                    },
+                ))
+            });
         Ok(Self {
             known: known.collect(),
             admin_file,
@@ -78,6 +88,20 @@ impl Keys {
             .find(|(known, _)| known.ct_eq(&digest).into());
         found.map(|(_, grants)| grants)
     }
+}
+
+/// What a stdio client may do: everything, unless the operator requires a key there too.
+pub fn stdio_grants(config: &Config) -> anyhow::Result<Grants> {
+    if !config.auth.require_auth {
+        return Ok(Grants::owner());
+    }
+    let key = config.auth.client_key.as_ref().context(
+        "FOUNDRY_MCP_REQUIRE_AUTH is on, so the client must give its key as FOUNDATION_CLIENT_KEY",
+    )?;
+    Keys::load(config)?
+        .grants_of(key.expose())
+        .cloned()
+        .context("FOUNDATION_CLIENT_KEY is not a key of this server")
 }
 
 fn read_or_make(file: &Path) -> anyhow::Result<Secret> {

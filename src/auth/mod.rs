@@ -5,4 +5,4 @@ mod keys;
 pub mod oauth;
 
 pub use grants::{Denied, Grants, Namespaces};
-pub use keys::{Keys, key_file};
+pub use keys::{Keys, key_file, stdio_grants};

@@ -25,7 +25,7 @@ pub enum Action {
 words! {
     Reason {
         Investigation, InvestigationChangedCode, InvestigationDecision, DraftNeeded, SpecFaults, Approval, SetupFailed, Task,
-        TickNotVerified, MergeConflict, ReadRepositoryChanged, SurfaceTooLarge, EvidenceFailed, ProviderChangesFiles,
+        TickNotVerified, MergeConflict, ReadRepositoryChanged, SurfaceTooLarge, CannotLand, EvidenceFailed, ProviderChangesFiles,
         TestsNotDiscriminating, QualityGate, ExternalEvidence, CiRequired, Acceptance,
         ReviewFindings, ReviewExhausted, ReviewPolicy, SelfReview, UserEnvironment, Spend, UsageUnknown, Handoff,
         ReceiptMissing, ReceiptAltered, SecretChanged, ContractStale, ProviderFingerprintStale, Stale, ProviderInputsStale,
@@ -58,7 +58,7 @@ impl fmt::Display for Answer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             formatter,
-            "{} ({}): {} is at {}\n{}",
+            "{} ({})  change: {}  status: {}\n{}",
             spelled(self.action),
             self.reason,
             self.change,
@@ -66,8 +66,12 @@ impl fmt::Display for Answer {
             self.message
         )?;
         let mut details = self.details.clone();
-        details.retain(|_, value| {
-            !value.is_null() && value.as_array().is_none_or(|it| !it.is_empty())
+        // The message has said who is waited for, and why.
+        details.retain(|name, value| {
+            name != "owner"
+                && name != "condition"
+                && !value.is_null()
+                && value.as_array().is_none_or(|it| !it.is_empty())
         });
         if !details.is_empty() {
             write!(formatter, "\n{}", super::yaml(&details))?;
@@ -113,12 +117,7 @@ impl Next {
     }
 
     pub fn faults(action: Action, faults: &[Fault]) -> Self {
-        Self::new(
-            action,
-            Reason::SpecFaults,
-            format!("The change has {} to mend.", faults.len()),
-        )
-        .with("faults", faults)
+        Self::new(action, Reason::SpecFaults, "Mend each of these faults.").with("faults", faults)
     }
 
     pub fn with(mut self, name: &str, detail: impl Serialize) -> Self {

@@ -169,10 +169,7 @@ impl Run<'_> {
         }
         self.check_scope_may_grow(&former, &work)?;
 
-        // An approval outlives a revision that only adds or rewords.
-        let ((promised, withdrawn), (promises, withdraws)) =
-            (former.promises(), work.plan.promises());
-        let only_adds = promised.is_subset(&promises) && withdraws.is_subset(&withdrawn);
+        let only_adds = work.plan.only_adds_to(&former);
         self.state.approval = self
             .state
             .approval
@@ -223,7 +220,10 @@ impl Run<'_> {
 
     fn check_scope_may_grow(&self, former: &Plan, work: &Work) -> anyhow::Result<()> {
         let grows = self.state.status > Status::Change
-            && !work.plan.promises().0.is_subset(&former.promises().0);
+            && !work
+                .plan
+                .requirement_names()
+                .is_subset(&former.requirement_names());
         let is_finishing = self
             .project
             .budget_standing(work, &self.state.windows)?

@@ -11,7 +11,7 @@ use super::policy::{ChangeGate, FILE, ReviewAdapter, Reviewer, words};
 use super::sandbox::Place;
 use super::seal::Seal;
 use super::state::Status;
-use super::{Changes, Project, install, land, shell};
+use super::{Changes, Project, install, land, quality, shell};
 use crate::auth::Grants;
 use crate::providers::process;
 
@@ -32,7 +32,7 @@ impl Changes {
         let mut faults = Faults::default();
         let project = Project::open(self, self.locate(grants, workspace)?, &mut faults)?;
         land::check_patterns(&project.policy.deliver, &mut faults);
-        let quality = project.quality_config(&mut faults)?;
+        let tools = project.quality_config(&mut faults)?.unwrap_or_default();
         project.check_open_changes(&mut faults)?;
         if stage >= Stage::Build {
             project.check_tools(&mut faults).await;
@@ -46,17 +46,15 @@ impl Changes {
                     "Set FOUNDRY_DATA_DIR to a folder that you can write",
                 );
             }
-            match (quality, project.policy.quality.change_gate) {
-                (None, ChangeGate::EnforceHighRisk) => faults.add(
-                    FILE,
-                    "$.quality.changeGate",
-                    "there is no quality configuration",
-                    "Run `foundation quality init --write`",
-                ),
-                (None, ChangeGate::Warn) => faults.warn(
-                    "high-risk changes have no quality evidence; see `foundation quality init`",
-                ),
-                _ => {}
+            for capability in [quality::CHANGED, quality::MUTATION]
+                .into_iter()
+                .filter(|it| tools.measuring(ROOT, it).is_none())
+            {
+                match project.policy.quality.change_gate {
+                    ChangeGate::EnforceHighRisk => faults.add(FILE, "$.quality.changeGate", quality::config::lack(ROOT, capability), "Add it, or use warn"),
+                    ChangeGate::Warn => faults.warn(format!("high-risk changes get no {capability} evidence; see `foundation quality init`")),
+                    ChangeGate::Off => {}
+                }
             }
             if project.policy.telemetry.require_usage && !install::has_hook(&project.root) {
                 faults.warn("no usage hook is installed, so Land will ask about usage; run `foundation init`");

@@ -1,6 +1,6 @@
 //! The `git` program. Content is compared as trees, made through a private index so that the user's never moves.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -14,7 +14,7 @@ pub struct Git {
     pub folder: PathBuf,
     /// For a folder that is no repository: one of ours that holds its objects.
     pub store: Option<PathBuf>,
-    index: Option<PathBuf>,
+    variables: Vec<(&'static str, OsString)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,15 +64,14 @@ impl Git {
         Self {
             folder: folder.to_owned(),
             store: None,
-            index: None,
+            variables: Vec::new(),
         }
     }
 
-    pub fn with_index(&self, index: &Path) -> Self {
-        Self {
-            index: Some(index.to_owned()),
-            ..self.clone()
-        }
+    pub fn with(&self, variable: &'static str, value: impl Into<OsString>) -> Self {
+        let mut git = self.clone();
+        git.variables.push((variable, value.into()));
+        git
     }
 
     /// As the user would run it, with hooks.
@@ -80,7 +79,7 @@ impl Git {
         let mut command = shell::command("git", &self.folder);
         command
             .env("GIT_TERMINAL_PROMPT", "0")
-            .envs(self.index.iter().map(|it| ("GIT_INDEX_FILE", it)));
+            .envs(self.variables.iter().cloned());
         if let Some(store) = &self.store {
             command
                 .env("GIT_DIR", store)
@@ -158,6 +157,13 @@ impl Git {
             Some(_) => Ok(None),
             None => self.query(&["rev-parse", "-q", "--verify", "HEAD"]).await,
         }
+    }
+
+    /// Where Git keeps something, such as its hooks.
+    pub async fn git_path(&self, name: &str) -> anyhow::Result<PathBuf> {
+        Ok(self
+            .folder
+            .join(self.run(&["rev-parse", "--git-path", name]).await?))
     }
 
     /// How the files differ from the index. Ignored ones are left out.

@@ -58,15 +58,18 @@ impl Project {
     pub fn list(&self, includes_archived: bool) -> anyhow::Result<Vec<Listed>> {
         let sandboxes = names_in(&self.state("sandboxes"));
         let listed = |id: String| {
-            let status = self.state_of(&id).map(|it| it.status);
-            let (shown, plan) = (*status.as_ref().unwrap_or(&Status::Change), self.plan(&id));
+            let state = self.state_of(&id);
+            let (shown, plan) = (
+                state.as_ref().map_or(Status::Change, |it| it.status),
+                self.plan(&id),
+            );
             let tasks = plan.as_ref().map_or(&[][..], |it| &it.tasks);
             let problem = match shown {
                 Status::Applied => {
                     Some(format!("Land is unfinished; run `foundation advance {id}`"))
                 }
                 Status::Investigating | Status::Archived => None,
-                _ => status
+                _ => state
                     .as_ref()
                     .err()
                     .or(plan.as_ref().err())
@@ -80,7 +83,8 @@ impl Project {
                 lane: plan
                     .as_ref()
                     .ok()
-                    .map(|it| Route::of(it, &self.policy, &self.root, &[]).lane),
+                    .zip(state.as_ref().ok())
+                    .map(|(plan, state)| self.route(plan, state).lane),
                 ticked: tasks.iter().filter(|it| it.is_ticked).count(),
                 tasks: tasks.len(),
                 workspaces: own.map(|it| self.state("sandboxes").join(it)).collect(),
@@ -101,7 +105,7 @@ impl Project {
         let work = self.work_of(plan, &mut Faults::default())?;
         let (folder, route) = (
             self.state("receipts").join(id),
-            work.route.clone().escalated(&self.policy, &state.fired),
+            self.route(&work.plan, &state),
         );
         let status_in = |name: String| {
             Some((
@@ -193,8 +197,7 @@ impl Project {
             self.state_of(id)?,
             &self.policy.execution.packet_bytes,
         );
-        let route =
-            Route::of(&plan, &self.policy, &self.root, &[]).escalated(&self.policy, &state.fired);
+        let route = self.route(&plan, &state);
         if let Some(task) = task {
             let task = plan.task(task)?;
             let (place, memories) = (

@@ -5,6 +5,7 @@
 
 pub mod answer;
 mod authoring;
+pub mod autonomy;
 mod budget;
 pub mod doctor;
 mod evidence;
@@ -32,7 +33,7 @@ pub mod state;
 mod transcript;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, ensure};
 use foundation_actors::Tree;
@@ -48,8 +49,9 @@ pub use self::memories::MemorySource;
 pub use self::project::Project;
 pub use self::transcript::HookEvent;
 use crate::auth::{Denied, Grants};
-use crate::config::Config;
+use crate::config::{Config, Posture};
 use crate::crypto;
+use crate::providers::models::Models;
 
 /// Which folders a caller can name when no workspace roots are configured.
 pub enum Reach {
@@ -66,6 +68,9 @@ pub struct Changes {
     tree: Arc<Tree>,
     tracker: OnceCell<Tracker<leases::LeaseFile>>,
     memory: MemorySource,
+    posture: Posture,
+    denials: autonomy::Denials,
+    models: OnceLock<Models>,
 }
 
 impl Changes {
@@ -76,6 +81,9 @@ impl Changes {
             tree,
             tracker: OnceCell::new(),
             memory,
+            posture: config.posture(),
+            denials: Default::default(),
+            models: OnceLock::new(),
         })
     }
 
@@ -95,6 +103,10 @@ impl Changes {
     pub fn has_project(&self) -> bool {
         self.usual_workspaces()
             .any(|it| it.join(policy::FILE).is_file())
+    }
+
+    pub fn has_workspace(&self) -> bool {
+        self.usual_workspaces().next().is_some()
     }
 
     fn usual_workspaces(&self) -> impl Iterator<Item = PathBuf> {
@@ -203,7 +215,10 @@ fn pretty(value: &impl Serialize) -> String {
 }
 
 pub fn yaml(value: &impl Serialize) -> String {
-    serde_saphyr::to_string(value).unwrap_or_else(|_| pretty(value))
+    // A command must stay on one line, to be copied.
+    let options =
+        serde_saphyr::ser_options! { folded_wrap_chars: 1 << 20, min_fold_chars: 1 << 20 };
+    serde_saphyr::to_string_with_options(value, options).unwrap_or_else(|_| pretty(value))
 }
 
 fn quoted(word: &str) -> String {

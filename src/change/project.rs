@@ -135,7 +135,7 @@ impl Project {
     }
 
     pub(super) fn confined(&self, path: &Path) -> anyhow::Result<PathBuf> {
-        confined(&self.root, path)
+        files::confined(&self.root, path)
     }
 
     pub(super) fn folder(&self, id: &str) -> PathBuf {
@@ -185,28 +185,20 @@ impl Project {
     }
 
     pub(super) fn audit(&self, subject: &str, event: &str, details: Value) -> anyhow::Result<()> {
-        let line = json!({"at": chrono::Utc::now(), "subject": subject, "event": event, "details": details});
-        Ok(files::open_private(&self.state("audit.jsonl"))?
-            .write_all(format!("{line}\n").as_bytes())?)
+        self.append("audit.jsonl", subject, event, details)
     }
-}
 
-/// Refuses a path that leads out of `root`, through a symbolic link or otherwise. It need not exist.
-pub fn confined(root: &Path, path: &Path) -> anyhow::Result<PathBuf> {
-    let existing = path
-        .ancestors()
-        .find(|it| it.symlink_metadata().is_ok())
-        .unwrap_or(path);
-    let climbs = path
-        .strip_prefix(existing)
-        .is_ok_and(|rest| !super::plan::check::is_inside(rest));
-    ensure!(
-        !climbs && existing.canonicalize().is_ok_and(|it| it.starts_with(root)),
-        "{} leads outside {}",
-        path.display(),
-        root.display()
-    );
-    Ok(path.to_owned())
+    pub(super) fn append(
+        &self,
+        journal: &str,
+        subject: &str,
+        event: &str,
+        details: Value,
+    ) -> anyhow::Result<()> {
+        let line = json!({"at": chrono::Utc::now(), "subject": subject, "event": event, "details": details});
+        files::create_parent(&self.state(journal))?;
+        Ok(files::open_private(&self.state(journal))?.write_all(format!("{line}\n").as_bytes())?)
+    }
 }
 
 /// Sorted, without hidden ones. A folder that is missing has none.

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::answer::Answer;
+use super::autonomy::ReasonCode;
 use super::doctor::Stage;
 use super::faults::Text;
 use super::rulings::{Resolution, Ruling};
 use super::run::Advance;
 use super::{Authoring, Changes, Document, HookEvent, Observation, Spent};
 use crate::auth::Grants;
+use crate::config::{Role, Setting};
 
 /// A `String` that comes first is a change's id.
 pub enum Request {
@@ -103,13 +105,98 @@ fn view(value: impl serde::Serialize) -> Reply {
     Reply::View(json!(value))
 }
 
+impl Request {
+    /// The change that it would alter under an autonomy session's feet.
+    fn alters(&self) -> Option<&str> {
+        match self {
+            Self::Revise(id, _)
+            | Self::Amend(id, _)
+            | Self::Advance(id, _)
+            | Self::Deliver(id, _)
+            | Self::Abandon(id, _)
+            | Self::Waive { id, .. }
+            | Self::Review { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
+    /// Whatever speaks for the user needs a maintainer.
+    fn least_role(&self) -> Role {
+        match self {
+            Self::Meter(_)
+            | Self::Template
+            | Self::Doctor(_)
+            | Self::List { .. }
+            | Self::Models
+            | Self::Repositories(_)
+            | Self::Status(_)
+            | Self::Providers(_)
+            | Self::Packet { .. }
+            | Self::Hash(..)
+            | Self::QualityDebt => Role::Observer,
+            Self::Advance(_, then) | Self::Review { then, .. }
+                if then.approve.is_none() && then.choice.is_none() =>
+            {
+                Role::Runner
+            }
+            Self::Init
+            | Self::Investigate(..)
+            | Self::Start(_)
+            | Self::Deliver(..)
+            | Self::Usage(..)
+            | Self::Heartbeat { .. }
+            | Self::VerifyCi(..)
+            | Self::QualityReport(_) => Role::Runner,
+            _ => Role::Maintainer,
+        }
+    }
+
+    /// Whether it lets a change land with less evidence than the policy asks for.
+    fn waives(&self) -> bool {
+        match self {
+            Self::Advance(_, then) | Self::Review { then, .. } => {
+                then.choice.as_ref().is_some_and(|it| {
+                    ["human-verdict", "land-unmeasured"].contains(&it.option.as_str())
+                })
+            }
+            other => matches!(
+                other,
+                Self::Waive { revokes: false, .. }
+                    | Self::Resolve(_, Resolution::CiNotRequired | Resolution::ForgetFailures, _)
+            ),
+        }
+    }
+}
+
 impl Changes {
+    fn check_posture(&self, request: &Request) -> anyhow::Result<()> {
+        let (posture, least) = (&self.posture, request.least_role());
+        anyhow::ensure!(
+            posture.allows_change_waiver || !request.waives(),
+            "waivers are closed by the unattended posture or by allow_gate_waiver = false"
+        );
+        anyhow::ensure!(
+            posture.role >= least,
+            "this needs the role {}, and the process has {}; see FOUNDRY_MCP_ROLE",
+            least.show(),
+            posture.role.show()
+        );
+        Ok(())
+    }
+
     pub async fn perform(
         self: &Arc<Self>,
         grants: &Grants,
         workspace: Option<&Path>,
         request: Request,
+        bypass: Option<ReasonCode>,
     ) -> anyhow::Result<Reply> {
+        self.check_posture(&request)?;
+        if let Some(id) = request.alters() {
+            self.project(grants, workspace)?
+                .check_write_lock(id, bypass)
+                .await?;
+        }
         let project = || self.project(grants, workspace);
         Ok(match request {
             Request::Init => view(self.init(grants, workspace)?),

@@ -59,7 +59,8 @@ impl Project {
             .collect();
         ensure!(
             needed.contains(capability),
-            "the change needs no {capability} evidence; it needs {needed:?}"
+            "the change needs no {capability} evidence; it needs {}",
+            Vec::from_iter(needed.iter().copied()).join(", ")
         );
         let mut providers = survey
             .demands
@@ -191,7 +192,6 @@ impl Project {
         run.remove_workspaces(&Content::default(), &kept).await?;
         run.audit("abandoned", json!({"ruling": ruling, "usage": self.in_books(|books| books.changes.remove(id))?.map(|it| it.total())}))?;
         run.save()?;
-        std::fs::create_dir_all(&kept)?;
         for (folder, name) in [
             (self.folder(id), "change"),
             (run.receipt_folder(), "receipts"),
@@ -199,8 +199,7 @@ impl Project {
         ] {
             if folder.exists() {
                 files::remove(&kept.join(name))?;
-                std::fs::rename(&folder, kept.join(name))
-                    .with_context(|| format!("cannot move {}", folder.display()))?;
+                files::move_to(&folder, &kept.join(name))?;
             }
         }
         run.state.status = Status::Abandoned;

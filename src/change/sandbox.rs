@@ -43,9 +43,10 @@ pub struct Sandbox {
     /// The project's mark of its latest Land, when the base was taken.
     pub landed: u64,
     pub is_set_up: bool,
-    /// From a replay, until they have been reported.
-    pub new_conflicts: Vec<String>,
-    pub conflicts: Vec<String>,
+    /// Where the worktree was made, since a project can be moved.
+    pub folder: PathBuf,
+    /// The files that a replay left in conflict, with their stamps.
+    pub conflicts: BTreeMap<String, String>,
     /// Files that Foundation's own runs left, with their stamps. Until someone edits one, it is no part of the change.
     pub by_products: BTreeMap<String, String>,
 }
@@ -80,10 +81,10 @@ pub struct SetupFailure {
     pub ran: Ran,
 }
 
-/// Without change folders, and without the caches that no project wants tracked.
-async fn unstaged(git: &Git) -> anyhow::Result<Vec<Edit>> {
-    let is_cache = |path: &str| {
-        path.split('/').any(|it| {
+/// Change folders, and the caches that no project wants tracked.
+fn is_left_out(path: &str) -> bool {
+    Path::new(path).starts_with(CHANGES)
+        || path.split('/').any(|it| {
             [
                 "node_modules",
                 "__pycache__",
@@ -93,10 +94,12 @@ async fn unstaged(git: &Git) -> anyhow::Result<Vec<Edit>> {
             ]
             .contains(&it)
         })
-    };
+}
+
+async fn unstaged(git: &Git) -> anyhow::Result<Vec<Edit>> {
     let mut changed = git.unstaged().await?;
     changed.retain(|it| {
-        !(it.is_new() && is_cache(&it.path) || Path::new(&it.path).starts_with(CHANGES))
+        !is_left_out(&it.path) || !(it.is_new() || Path::new(&it.path).starts_with(CHANGES))
     });
     Ok(changed)
 }
@@ -129,7 +132,7 @@ impl Place {
     pub fn indexed(&self, git: &Git, name: &str) -> anyhow::Result<Git> {
         files::create_parent(&self.file(name))?;
         files::remove(&self.file(&format!("{name}.lock")))?;
-        Ok(git.with_index(&self.file(name)))
+        Ok(git.with("GIT_INDEX_FILE", self.file(name)))
     }
 
     pub fn git(&self) -> anyhow::Result<Git> {
@@ -138,6 +141,10 @@ impl Place {
 
     /// Change folders are left out, so that neither a tick nor a new proposal moves any change's base.
     pub async fn base_now(&self) -> anyhow::Result<Base> {
+        self.base_without(&[]).await
+    }
+
+    pub async fn base_without(&self, folders: &[String]) -> anyhow::Result<Base> {
         if let Some(store) = self
             .checkout
             .store
@@ -160,7 +167,8 @@ impl Place {
         )
         .await?;
         git.stage(&unstaged(&git).await?).await?;
-        git.run(&[
+        let removal = [
+            "--literal-pathspecs",
             "rm",
             "-r",
             "-q",
@@ -168,8 +176,14 @@ impl Place {
             "--cached",
             "--sparse",
             "--ignore-unmatch",
+            "--",
             CHANGES,
-        ])
+        ];
+        git.run(&Vec::from_iter(
+            removal
+                .into_iter()
+                .chain(folders.iter().map(String::as_str)),
+        ))
         .await?;
         let tree = git.run(&["write-tree"]).await?;
         let commit = match &head {
@@ -204,12 +218,106 @@ impl Place {
 
     /// The tree at the last look, which outlives the worktree.
     pub async fn last_tree(&self) -> anyhow::Result<String> {
+        anyhow::ensure!(
+            self.file("index").exists(),
+            "the workspace of {} has no index",
+            self.repository.id
+        );
         self.indexed(&self.checkout, "index")?
             .run(&["write-tree"])
             .await
     }
 
-    fn stamp(&self, path: &str) -> String {
+    /// Whether the worktree is there, and was neither half made nor half removed.
+    pub fn is_whole(&self) -> bool {
+        self.folder.join(".git").exists() && self.file("index").exists()
+    }
+
+    /// Ties the worktree to its repository again after the project was moved or copied.
+    pub async fn reattach(&self, sandbox: &mut Sandbox) -> anyhow::Result<()> {
+        if sandbox.folder != self.folder && self.is_whole() {
+            let (link, common) = (
+                self.folder.join(".git"),
+                self.checkout.git_path("worktrees").await?,
+            );
+            let own = common.join(
+                files::read_text(&link)?
+                    .trim_end()
+                    .rsplit('/')
+                    .next()
+                    .unwrap_or_default(),
+            );
+            files::write(&link, format!("gitdir: {}\n", own.display()))?;
+            files::write(&own.join("gitdir"), format!("{}\n", link.display()))?;
+        }
+        sandbox.folder.clone_from(&self.folder);
+        Ok(())
+    }
+
+    /// Work that no tree of this repository holds: in a submodule or a nested repository, or tracked though ignored.
+    pub async fn stranded(&self) -> anyhow::Result<Vec<String>> {
+        let git = self.git()?;
+        let status = git
+            .run(&[
+                "status",
+                "--porcelain",
+                "-z",
+                "-uall",
+                "--no-renames",
+                "--ignore-submodules=none",
+            ])
+            .await?;
+        let changed = status
+            .split('\0')
+            .filter(|it| it.get(1..2).is_some_and(|it| it != " " && it != "D"))
+            .filter_map(|it| it.get(3..));
+        let mut stranded = Vec::from_iter(
+            changed
+                .filter(|it| {
+                    self.folder
+                        .join(it)
+                        .symlink_metadata()
+                        .is_ok_and(|it| it.is_dir())
+                })
+                .map(str::to_owned),
+        );
+        let known: BTreeMap<String, String> = git
+            .files(&self.last_tree().await?)
+            .await?
+            .into_iter()
+            .collect();
+        let is_filled = |folder: PathBuf| {
+            !folder.join(".git").exists()
+                && folder.read_dir().is_ok_and(|mut it| it.next().is_some())
+        };
+        stranded.extend(
+            known
+                .iter()
+                .filter(|(path, object)| {
+                    object.starts_with("160000") && is_filled(self.folder.join(path))
+                })
+                .map(|it| it.0.clone()),
+        );
+        let forced = Git::at(&self.folder)
+            .run(&[
+                "ls-files",
+                "-z",
+                "--cached",
+                "--ignored",
+                "--exclude-standard",
+            ])
+            .await?;
+        stranded.extend(
+            forced
+                .split_terminator('\0')
+                .filter(|it| !known.contains_key(*it) && self.folder.join(it).exists())
+                .map(str::to_owned),
+        );
+        stranded.retain(|it| !is_left_out(it));
+        Ok(stranded)
+    }
+
+    pub fn stamp(&self, path: &str) -> String {
         let found = self.folder.join(path).symlink_metadata();
         found
             .map(|it| format!("{} {}.{}", it.size(), it.mtime(), it.mtime_nsec()))
@@ -217,6 +325,17 @@ impl Place {
     }
 
     pub async fn tree_now(&self, sandbox: &Sandbox) -> anyhow::Result<String> {
+        if let Ok(tree) = self.update_tree(sandbox).await {
+            return Ok(tree);
+        }
+        // `git gc` may have pruned what only the private index refers to.
+        self.git()?
+            .run(&["read-tree", &sandbox.base.commit])
+            .await?;
+        self.update_tree(sandbox).await
+    }
+
+    async fn update_tree(&self, sandbox: &Sandbox) -> anyhow::Result<String> {
         let git = self.git()?;
         let mut changed = unstaged(&git).await?;
         if changed.iter().any(|it| {

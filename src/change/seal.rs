@@ -48,6 +48,17 @@ impl Seal {
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &secret)))
     }
 
+    /// Replaces the secret, which voids every receipt and gate verdict that is still to be used.
+    pub fn rotate(config: &Config) -> anyhow::Result<PathBuf> {
+        ensure!(
+            config.auth.gate_secret.is_none(),
+            "FOUNDRY_MCP_GATE_SECRET is set, and overrides the secret's file; unset it first"
+        );
+        let file = secret_file(config)?;
+        files::remove(&file)?;
+        Self::load(config).map(|_| file)
+    }
+
     pub(super) fn mac(&self, value: &impl Serialize) -> String {
         hex::encode(hmac::sign(&self.0, canonical(value).as_bytes()))
     }

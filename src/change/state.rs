@@ -36,6 +36,8 @@ pub(super) struct State {
     pub implementers: BTreeSet<Implementer>,
     /// Each provider and content that has failed, so that a later pass on the same is known for a flake.
     pub failures: BTreeSet<String>,
+    /// The paths that had changed at the last Prove.
+    pub touched: Vec<String>,
     pub fired: BTreeSet<Trigger>,
     pub waivers: Vec<Waiver>,
     pub is_ci_excused: bool,

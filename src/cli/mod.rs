@@ -13,8 +13,9 @@ mod transfer;
 use std::io::Write;
 use std::process::ExitCode;
 
+use self::change::Shared;
 use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::app::App;
@@ -78,6 +79,9 @@ enum Command {
     },
     #[command(flatten)]
     Change(change::Command),
+    /// Manage the secret that signs evidence
+    #[command(subcommand)]
+    Secret(Secret),
     /// Show each setting and where its value came from
     Config {
         /// Print JSON
@@ -88,25 +92,32 @@ enum Command {
     Operator(operator::Operator),
 }
 
-/// The command, and whether it has the `--json` that all of the change loop's share.
-fn parse() -> Result<(Command, bool), clap::Error> {
-    let json = Arg::new("json")
-        .long("json")
-        .action(ArgAction::SetTrue)
-        .global(true)
-        .help("Print JSON");
-    let with_json =
-        |command: clap::Command| match change::Command::has_subcommand(command.get_name()) {
-            true => command.arg(json.clone()),
-            false => command,
-        };
+#[derive(Subcommand)]
+enum Secret {
+    /// Replace it. Receipts and gate verdicts that are still to be used must be made again
+    Rotate,
+}
+
+fn parse() -> Result<(Command, Shared), clap::Error> {
+    let is_change = change::Command::has_subcommand;
+    let with_shared = |command: clap::Command| {
+        if is_change(command.get_name()) {
+            Shared::augment_args(command)
+        } else {
+            command
+        }
+    };
     let matches = Cli::command()
-        .mut_subcommands(with_json)
+        .mut_subcommands(with_shared)
         .try_get_matches()?;
-    let json = matches
+    let shared = matches
         .subcommand()
-        .is_some_and(|(_, it)| matches!(it.try_get_one("json"), Ok(Some(true))));
-    Ok((Cli::from_arg_matches(&matches)?.command, json))
+        .filter(|it| is_change(it.0))
+        .map(|it| Shared::from_arg_matches(it.1));
+    Ok((
+        Cli::from_arg_matches(&matches)?.command,
+        shared.transpose()?.unwrap_or_default(),
+    ))
 }
 
 pub async fn run() -> ExitCode {
@@ -115,7 +126,7 @@ pub async fn run() -> ExitCode {
             .downcast_ref::<std::io::Error>()
             .is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe)
     };
-    let (command, json) = match parse() {
+    let (command, shared) = match parse() {
         Ok(parsed) => parsed,
         Err(usage) => {
             let _ = usage.print();
@@ -123,7 +134,7 @@ pub async fn run() -> ExitCode {
             return ExitCode::from(u8::from(usage.use_stderr() && !is_help));
         }
     };
-    match dispatch(command, json).await {
+    match dispatch(command, shared).await {
         Err(error) if !is_closed_pipe(&error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -132,7 +143,7 @@ pub async fn run() -> ExitCode {
     }
 }
 
-async fn dispatch(command: Command, json: bool) -> anyhow::Result<()> {
+async fn dispatch(command: Command, shared: Shared) -> anyhow::Result<()> {
     if matches!(command, Command::ReadPdf) {
         return research::read_pdf();
     }
@@ -159,15 +170,22 @@ async fn dispatch(command: Command, json: bool) -> anyhow::Result<()> {
         Command::Export(command) => command.run(config).await,
         Command::ImportLegacy { dry_run } => transfer::import_legacy(config, dry_run).await,
         Command::Operator(command) => command.run(config).await,
+        Command::Secret(Secret::Rotate) => {
+            let file = crate::change::seal::Seal::rotate(config)?;
+            print(format!(
+                "The secret in {} is new. Open changes are proven again, and sessions ask again for any gate in flight.",
+                file.display()
+            ))
+        }
         Command::Reembed => memory::reembed(config).await,
         Command::Connect(command) => command.run(&loaded),
         Command::Config { json } => settings::show(&loaded.effective, json),
         Command::Research(command) => command.run(config).await,
-        Command::Change(command) => change::perform(config, command.request()?, json).await,
+        Command::Change(command) => change::perform(config, command.request()?, shared).await,
         Command::Doctor {
             stage: Some(stage),
             json,
-        } => change::perform(config, Request::Doctor(stage), json).await,
+        } => change::perform(config, Request::Doctor(stage), Shared { json, ..shared }).await,
         Command::Doctor { .. } | Command::ReadPdf => {
             unreachable!("handled before the configuration is required")
         }

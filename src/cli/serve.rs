@@ -86,7 +86,7 @@ pub async fn http(config: &Config, no_auth: bool) -> anyhow::Result<()> {
 pub async fn stdio(config: &Config) -> anyhow::Result<()> {
     let reach = std::env::current_dir().map_or(Reach::Nowhere, Reach::Started);
     let (early, stop) = (Early::start(config, reach).await?, stop_signal()?);
-    let server = early.server(config, Some(Grants::owner()));
+    let server = early.server(config, Some(crate::auth::stdio_grants(config)?));
     let serving = async {
         tokio::select! {
             served = mcp::stdio::serve(server, config.server.max_request_bytes) => served,

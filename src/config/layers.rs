@@ -12,12 +12,29 @@ use serde::Serialize;
 use super::settings::SPECS;
 use super::values::{HIDDEN, Setting};
 
+const BULK_FLAGS: &str = "FOUNDRY_MCP_FEATURE_FLAGS";
+const FLAG_PREFIX: &str = "FOUNDRY_MCP_FEATURE_FLAG_";
+
+/// Whether a project's file may set a key.
+#[derive(Clone, Copy)]
+pub(super) enum Trust {
+    Never,
+    Always,
+    /// Unless the user's file does.
+    UnlessSet,
+    /// To this value, which cannot relax the user's posture.
+    Only(&'static str),
+    /// To a folder in the project.
+    Inside,
+}
+
 pub(super) struct Spec {
     pub key: &'static str,
     pub default: &'static str,
     /// The first that is set wins.
     pub variables: &'static [&'static str],
-    pub project: bool,
+    pub project: Trust,
+    pub accepts: fn(&str) -> Result<(), String>,
     pub secret: bool,
 }
 
@@ -107,7 +124,7 @@ impl Layers {
             .as_ref()
             .map(|home| home.join(".foundry-mcp.toml"));
         if let Some(file) = user_file.as_ref().filter(|file| file.exists()) {
-            layers.add_file(file, |_| true)?;
+            layers.add_file(file, false)?;
         }
         let project_file = (sources.project.iter())
             .flat_map(|project| {
@@ -119,9 +136,10 @@ impl Layers {
             .as_ref()
             .filter(|_| real(&project_file) != real(&user_file))
         {
-            layers.add_file(file, |spec| spec.project)?;
+            layers.add_file(file, true)?;
         }
 
+        layers.add_flags(&sources.environment);
         for spec in SPECS {
             for variable in spec.variables.iter().rev() {
                 let text = sources.environment.get(*variable).map(|text| text.trim());
@@ -138,11 +156,75 @@ impl Layers {
         Ok(layers)
     }
 
-    fn add(&mut self, origin: String, values: Dict) {
+    /// A bad flag or posture value is passed over with a warning, so that the layer below it holds.
+    fn add(&mut self, origin: String, mut values: Dict) {
+        for spec in SPECS
+            .iter()
+            .filter(|it| it.key.starts_with("feature_flags.") || it.key.starts_with("autonomy_"))
+        {
+            if let Some(Err(expected)) = values
+                .get(&flat(spec.key))
+                .map(|it| (spec.accepts)(&as_text(it)))
+            {
+                self.warnings
+                    .push(format!("{origin}: {} is ignored: {expected}", spec.key));
+                values.remove(&flat(spec.key));
+            }
+        }
         self.merged = std::mem::take(&mut self.merged).merge(Layer { origin, values });
     }
 
-    fn add_file(&mut self, file: &Path, may_set: impl Fn(&Spec) -> bool) -> anyhow::Result<()> {
+    /// The bulk variable, which ranks between the files and each flag's own variable.
+    fn add_flags(&mut self, environment: &BTreeMap<String, String>) {
+        let key_of = |name: &str| {
+            SPECS.iter().map(|it| it.key).find(|key| {
+                *key == format!(
+                    "feature_flags.{}",
+                    name.trim().to_lowercase().replace('-', "_")
+                )
+            })
+        };
+        for entry in environment
+            .get(BULK_FLAGS)
+            .into_iter()
+            .flat_map(|it| it.split(','))
+            .filter(|it| !it.trim().is_empty())
+        {
+            let (name, value) = entry.split_once('=').unwrap_or((entry, "true"));
+            match key_of(name) {
+                Some(key) => self.add(format!("${BULK_FLAGS}"), [(flat(key), value.into())].into()),
+                None => self
+                    .warnings
+                    .push(format!("${BULK_FLAGS}: there is no flag {}", name.trim())),
+            }
+        }
+        let unknown = environment.keys().filter(|it| {
+            it.strip_prefix(FLAG_PREFIX)
+                .is_some_and(|name| key_of(name).is_none())
+        });
+        self.warnings
+            .extend(unknown.map(|it| format!("${it}: there is no such flag")));
+    }
+
+    fn project_may_set(&self, spec: &Spec, value: &Value, file: &Path) -> bool {
+        match spec.project {
+            Trust::Never => false,
+            Trust::Always => true,
+            Trust::UnlessSet => self
+                .merged
+                .find_metadata(&flat(spec.key))
+                .is_some_and(|it| it.name == "default"),
+            Trust::Only(safe) => as_text(value).eq_ignore_ascii_case(safe),
+            Trust::Inside => {
+                let project = file.parent().and_then(|it| it.canonicalize().ok());
+                project
+                    .zip(PathBuf::parse(&as_text(value)).ok())
+                    .is_some_and(|(project, path)| crate::files::confined(&project, &path).is_ok())
+            }
+        }
+    }
+
+    fn add_file(&mut self, file: &Path, is_projects: bool) -> anyhow::Result<()> {
         let origin = file.display().to_string();
         let text = crate::files::read_text(file)?;
         let table: Dict = Toml::from_str(&text).map_err(|error| {
@@ -161,16 +243,14 @@ impl Layers {
         flatten("", table, &mut found);
         let mut values = Dict::new();
         for (key, value) in found {
+            let is_path = ["_dir", "folders", "roots"]
+                .iter()
+                .any(|it| key.ends_with(it));
+            let value = if is_path { beside(file, &value) } else { value };
             match SPECS.iter().find(|spec| spec.key == key) {
-                Some(spec)
-                    if may_set(spec)
-                        && ["_dir", "folders", "roots"]
-                            .iter()
-                            .any(|it| key.ends_with(it)) =>
-                {
-                    values.insert(flat(&key), beside(file, &value));
+                Some(spec) if !is_projects || self.project_may_set(spec, &value, file) => {
+                    drop(values.insert(flat(&key), value))
                 }
-                Some(spec) if may_set(spec) => drop(values.insert(flat(&key), value)),
                 Some(_) => self.warnings.push(format!(
                     "{origin}: {key} is ignored, because a project's file may not set it; \
                      use ~/.foundry-mcp.toml"

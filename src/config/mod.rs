@@ -1,6 +1,7 @@
 //! Settings: defaults, the user's file, the project's file and the environment, merged key by key
 //! into one typed, validated value.
 
+mod autonomy;
 mod layers;
 mod research;
 mod settings;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use etcetera::BaseStrategy;
 
+pub use autonomy::*;
 pub use layers::{Effective, Sources};
 pub use research::*;
 pub use settings::*;
@@ -26,7 +28,8 @@ pub struct Loaded {
 pub fn load(sources: &Sources) -> anyhow::Result<Loaded> {
     let mut layers = layers::Layers::read(sources)?;
     let config = Config::read(&mut layers);
-    let (effective, warnings) = layers.finish()?;
+    let (effective, mut warnings) = layers.finish()?;
+    warnings.extend(config.autonomy_warnings());
     Ok(Loaded {
         config,
         effective,

@@ -6,18 +6,20 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use url::Url;
 
+use super::autonomy::{GatePolicy, Profile};
+use super::layers::Trust::{Always, Inside, Never, Only, UnlessSet};
 use super::layers::{Layers, Spec};
 use super::research::*;
 use super::values::*;
 use crate::auth::Namespaces;
 
-/// `key: Type = "default", env [VARIABLES], check f, project true;`
+/// `key: Type = "default", env [VARIABLES], check f, project Trust;`
 ///
 /// A project's file arrives with a cloned repository, so it may set only keys marked `project`.
 macro_rules! settings {
     ($($section:ident: $Section:ident {$(
         $key:ident: $type:ty = $default:literal, env [$($variable:ident),*]
-            $(, check $check:expr)? $(, project $project:literal)?;
+            $(, check $check:expr)? $(, project $project:expr)?;
     )*})*) => {
         #[derive(Debug, Clone)]
         pub struct Config {
@@ -35,7 +37,8 @@ macro_rules! settings {
             key: concat!(stringify!($section), ".", stringify!($key)),
             default: $default,
             variables: &[$(stringify!($variable)),*],
-            project: false $(|| $project)?,
+            project: [$($project,)? Never][0],
+            accepts: |text| <$type as Setting>::parse(text)$(.and_then($check))?.map(drop),
             secret: <$type as Setting>::SECRET,
         },)*)*];
 
@@ -69,6 +72,9 @@ settings! {
     auth: Auth {
         admin_key: Option<Secret> = "", env [FOUNDATION_ADMIN_KEY, FOUNDATION_API_KEY], check if_set(real_key);
         read_only_key: Option<Secret> = "", env [FOUNDATION_READ_ONLY_KEY], check if_set(real_key);
+        api_keys: Vec<Secret> = "", env [FOUNDRY_MCP_API_KEYS], check |keys: Vec<Secret>| keys.into_iter().map(real_key).collect::<Result<Vec<_>, _>>();
+        require_auth: bool = "false", env [FOUNDRY_MCP_REQUIRE_AUTH];
+        client_key: Option<Secret> = "", env [FOUNDATION_CLIENT_KEY];
         gate_secret: Option<Secret> = "", env [FOUNDRY_MCP_GATE_SECRET];
         admin_namespaces: Namespaces = "*", env [FOUNDATION_ADMIN_NAMESPACES];
         read_only_namespaces: Namespaces = "*", env [FOUNDATION_READ_ONLY_NAMESPACES];
@@ -98,13 +104,13 @@ settings! {
         provider: Option<Provider> = "", env [EMBEDDING_PROVIDER];
         model: Option<String> = "", env [EMBEDDING_MODEL];
         dimensions: Option<usize> = "", env [EMBEDDING_DIMENSIONS], check if_set(within(1..=16_000));
-        relevance_floor: f32 = "0.23", env [EMBEDDING_RELEVANCE_FLOOR], check within(0.0..=1.0), project true;
-        timeout_ms: u64 = "30000", env [EMBEDDING_TIMEOUT_MS], check clamp(1000..=120_000), project true;
-        retry_max: usize = "3", env [EMBEDDING_RETRY_MAX], check clamp(0..=10), project true;
-        cache_size: u64 = "2000", env [EMBEDDING_CACHE_SIZE], check clamp(0..=100_000), project true;
-        cache_ttl_seconds: u64 = "3600", env [EMBEDDING_CACHE_TTL_SECONDS], check clamp(1..=1 << 31), project true;
-        batch_size: usize = "64", env [EMBEDDING_BATCH_SIZE], check clamp(1..=512), project true;
-        concurrency: usize = "4", env [EMBEDDING_CONCURRENCY], check clamp(1..=32), project true;
+        relevance_floor: f32 = "0.23", env [EMBEDDING_RELEVANCE_FLOOR], check within(0.0..=1.0), project Always;
+        timeout_ms: u64 = "30000", env [EMBEDDING_TIMEOUT_MS], check clamp(1000..=120_000), project Always;
+        retry_max: usize = "3", env [EMBEDDING_RETRY_MAX], check clamp(0..=10), project Always;
+        cache_size: u64 = "2000", env [EMBEDDING_CACHE_SIZE], check clamp(0..=100_000), project Always;
+        cache_ttl_seconds: u64 = "3600", env [EMBEDDING_CACHE_TTL_SECONDS], check clamp(1..=1 << 31), project Always;
+        batch_size: usize = "64", env [EMBEDDING_BATCH_SIZE], check clamp(1..=512), project Always;
+        concurrency: usize = "4", env [EMBEDDING_CONCURRENCY], check clamp(1..=32), project Always;
     }
     openai: OpenAi {
         api_key: Option<Secret> = "", env [OPENAI_API_KEY];
@@ -163,15 +169,38 @@ settings! {
     }
     workspace: Workspace {
         roots: Vec<PathBuf> = "", env [FOUNDRY_MCP_WORKSPACE_ROOTS];
+        specs_dir: Option<PathBuf> = "", env [FOUNDRY_MCP_SPECS_DIR], project Inside;
         research_dir: Option<PathBuf> = "", env [FOUNDRY_MCP_RESEARCH_DIR];
+    }
+    feature_flags: FeatureFlags {
+        autonomy_sessions: bool = "false", env [FOUNDRY_MCP_FEATURE_FLAG_AUTONOMY_SESSIONS], project UnlessSet;
+        autonomy_fidelity_gates: bool = "false", env [FOUNDRY_MCP_FEATURE_FLAG_AUTONOMY_FIDELITY_GATES], project UnlessSet;
+    }
+    autonomy_posture: AutonomyPosture {
+        profile: Option<Profile> = "", env [FOUNDRY_MCP_AUTONOMY_POSTURE], project Only("unattended");
+    }
+    autonomy_security: AutonomySecurity {
+        role: Option<String> = "", env [FOUNDRY_MCP_ROLE], project Only("observer");
+        allow_lock_bypass: Option<bool> = "", env [], project Only("false");
+        allow_gate_waiver: Option<bool> = "", env [], project Only("false");
+        enforce_required_phase_gates: Option<bool> = "", env [], project Only("true");
+        gate_evidence_ttl: Seconds = "3600", env [];
+    }
+    autonomy_session_defaults: AutonomySessionDefaults {
+        gate_policy: Option<GatePolicy> = "", env [FOUNDRY_MCP_AUTONOMY_DEFAULT_GATE_POLICY], project Only("strict");
+        stop_on_phase_completion: Option<bool> = "", env [FOUNDRY_MCP_AUTONOMY_DEFAULT_STOP_ON_PHASE_COMPLETION], project Only("true");
+        auto_retry_fidelity_gate: Option<bool> = "", env [FOUNDRY_MCP_AUTONOMY_DEFAULT_AUTO_RETRY_FIDELITY_GATE], project Only("false");
+        max_tasks_per_session: Option<u32> = "", env [], check if_set(within(1..=100_000));
+        max_consecutive_errors: Option<u32> = "", env [], check if_set(within(1..=100_000));
+        max_fidelity_review_cycles_per_phase: Option<u32> = "", env [], check if_set(within(1..=100_000));
     }
     consultation: Consultation {
         priority: Vec<ModelSpec> = "", env [FOUNDRY_MCP_CONSULTATION_PRIORITY];
-        default_timeout: Seconds = "300", env [FOUNDRY_MCP_CONSULTATION_TIMEOUT], project true;
-        max_retries: u32 = "2", env [FOUNDRY_MCP_CONSULTATION_MAX_RETRIES], check clamp(0..=10), project true;
-        retry_delay: Seconds = "5", env [], project true;
+        default_timeout: Seconds = "300", env [FOUNDRY_MCP_CONSULTATION_TIMEOUT], project Always;
+        max_retries: u32 = "2", env [FOUNDRY_MCP_CONSULTATION_MAX_RETRIES], check clamp(0..=10), project Always;
+        retry_delay: Seconds = "5", env [], project Always;
         fallback_enabled: bool = "true", env [FOUNDRY_MCP_CONSULTATION_FALLBACK_ENABLED];
-        cache_ttl: Seconds = "3600", env [], project true;
+        cache_ttl: Seconds = "3600", env [], project Always;
         overrides: BTreeMap<String, ModelOverride> = "", env [];
         workflows: BTreeMap<String, Workflow> = "", env [];
         api_keys: KeysByUrl = "", env [];
@@ -179,7 +208,7 @@ settings! {
     research: Research {
         enabled: bool = "true", env [FOUNDRY_MCP_RESEARCH_ENABLED];
         default_provider: Option<ModelSpec> = "", env [FOUNDRY_MCP_RESEARCH_DEFAULT_PROVIDER];
-        default_timeout: Option<Seconds> = "", env [], project true;
+        default_timeout: Option<Seconds> = "", env [], project Always;
         ttl_hours: Option<f32> = "", env [], check if_set(within(0.0..=1e6));
         folders: Vec<PathBuf> = "", env [FOUNDRY_MCP_RESEARCH_FOLDERS];
         allow_private_hosts: Vec<String> = "", env [];
@@ -190,29 +219,29 @@ settings! {
         per_provider_rate_limits: BTreeMap<SearchProvider, u32> = "", env [];
         audit_verbosity: Verbosity = "full", env [];
         deep_research_audit_artifacts: bool = "true", env [];
-        deep_research_mode: ResearchMode = "general", env [], project true;
+        deep_research_mode: ResearchMode = "general", env [], project Always;
         deep_research_providers: Vec<SearchProvider> = "", env [FOUNDRY_MCP_RESEARCH_PROVIDERS];
-        deep_research_max_iterations: usize = "3", env [], check within(1..=10), project true;
-        deep_research_max_sub_queries: usize = "5", env [], check within(1..=20), project true;
-        deep_research_max_sources: usize = "5", env [], check within(1..=50), project true;
-        deep_research_max_concurrent: usize = "8", env [], check within(1..=10), project true;
-        deep_research_follow_links: bool = "true", env [], project true;
+        deep_research_max_iterations: usize = "3", env [], check within(1..=10), project Always;
+        deep_research_max_sub_queries: usize = "5", env [], check within(1..=20), project Always;
+        deep_research_max_sources: usize = "5", env [], check within(1..=50), project Always;
+        deep_research_max_concurrent: usize = "8", env [], check within(1..=10), project Always;
+        deep_research_follow_links: bool = "true", env [], project Always;
         deep_research_max_tokens: u32 = "1000000", env [];
-        deep_research_max_prompt_chars: usize = "60000", env [], check clamp(2000..=2_000_000), project true;
-        deep_research_timeout: Seconds = "600", env [], project true;
-        deep_research_planning_timeout: Seconds = "360", env [], project true;
-        deep_research_analysis_timeout: Seconds = "360", env [], project true;
-        deep_research_synthesis_timeout: Seconds = "600", env [], project true;
-        deep_research_refinement_timeout: Seconds = "360", env [], project true;
-        deep_research_reflection_timeout: Seconds = "60", env [], project true;
-        deep_research_stale_task_seconds: Seconds = "300", env [], project true;
-        deep_research_max_retries: Option<u32> = "", env [], check if_set(clamp(0..=10)), project true;
-        deep_research_retry_delay: Option<Seconds> = "", env [], project true;
-        deep_research_allow_clarification: bool = "true", env [], project true;
-        deep_research_enable_reflection: bool = "true", env [], project true;
-        deep_research_enable_topic_agents: bool = "true", env [], project true;
-        deep_research_enable_contradiction_detection: bool = "true", env [], project true;
-        deep_research_topic_max_searches: usize = "3", env [], check clamp(1..=10), project true;
+        deep_research_max_prompt_chars: usize = "60000", env [], check clamp(2000..=2_000_000), project Always;
+        deep_research_timeout: Seconds = "600", env [], project Always;
+        deep_research_planning_timeout: Seconds = "360", env [], project Always;
+        deep_research_analysis_timeout: Seconds = "360", env [], project Always;
+        deep_research_synthesis_timeout: Seconds = "600", env [], project Always;
+        deep_research_refinement_timeout: Seconds = "360", env [], project Always;
+        deep_research_reflection_timeout: Seconds = "60", env [], project Always;
+        deep_research_stale_task_seconds: Seconds = "300", env [], project Always;
+        deep_research_max_retries: Option<u32> = "", env [], check if_set(clamp(0..=10)), project Always;
+        deep_research_retry_delay: Option<Seconds> = "", env [], project Always;
+        deep_research_allow_clarification: bool = "true", env [], project Always;
+        deep_research_enable_reflection: bool = "true", env [], project Always;
+        deep_research_enable_topic_agents: bool = "true", env [], project Always;
+        deep_research_enable_contradiction_detection: bool = "true", env [], project Always;
+        deep_research_topic_max_searches: usize = "3", env [], check clamp(1..=10), project Always;
         deep_research_clarification_provider: Option<ModelSpec> = "", env [];
         deep_research_reflection_provider: Option<ModelSpec> = "", env [];
         deep_research_topic_reflection_provider: Option<ModelSpec> = "", env [];
@@ -226,41 +255,41 @@ settings! {
         deep_research_refinement_providers: Vec<ModelSpec> = "", env [];
         deep_research_digest_provider: Option<ModelSpec> = "", env [];
         deep_research_digest_providers: Vec<ModelSpec> = "", env [];
-        deep_research_digest_policy: DigestPolicy = "auto", env [], project true;
-        deep_research_digest_min_chars: usize = "500", env [], project true;
-        deep_research_digest_max_sources: usize = "50", env [], project true;
-        deep_research_digest_timeout: Seconds = "120", env [], project true;
-        deep_research_digest_max_concurrent: usize = "3", env [], check clamp(1..=64), project true;
-        deep_research_digest_include_evidence: bool = "true", env [], project true;
-        deep_research_digest_evidence_max_chars: usize = "400", env [], check within(1..=500), project true;
-        deep_research_digest_max_evidence_snippets: usize = "5", env [], check within(1..=10), project true;
-        deep_research_digest_fetch_pdfs: bool = "false", env [], project true;
-        deep_research_archive_content: bool = "false", env [], project true;
+        deep_research_digest_policy: DigestPolicy = "auto", env [], project Always;
+        deep_research_digest_min_chars: usize = "500", env [], project Always;
+        deep_research_digest_max_sources: usize = "50", env [], project Always;
+        deep_research_digest_timeout: Seconds = "120", env [], project Always;
+        deep_research_digest_max_concurrent: usize = "3", env [], check clamp(1..=64), project Always;
+        deep_research_digest_include_evidence: bool = "true", env [], project Always;
+        deep_research_digest_evidence_max_chars: usize = "400", env [], check within(1..=500), project Always;
+        deep_research_digest_max_evidence_snippets: usize = "5", env [], check within(1..=10), project Always;
+        deep_research_digest_fetch_pdfs: bool = "false", env [], project Always;
+        deep_research_archive_content: bool = "false", env [], project Always;
         deep_research_archive_retention_days: u32 = "30", env [];
         tavily_api_key: Option<Secret> = "", env [TAVILY_API_KEY];
         tavily_base_url: Url = "https://api.tavily.com", env [TAVILY_BASE_URL];
-        tavily_search_depth: Option<SearchDepth> = "", env [], project true;
-        tavily_topic: TavilyTopic = "general", env [], project true;
-        tavily_news_days: Option<u32> = "", env [], check if_set(within(1..=365)), project true;
-        tavily_include_images: bool = "false", env [], project true;
-        tavily_country: Option<Country> = "", env [], check if_set(known_to_tavily), project true;
-        tavily_chunks_per_source: u32 = "3", env [], check within(1..=5), project true;
-        tavily_auto_parameters: bool = "false", env [], project true;
-        tavily_extract_depth: ExtractDepth = "basic", env [], project true;
-        tavily_extract_include_images: bool = "false", env [], project true;
-        tavily_extract_in_deep_research: bool = "false", env [], project true;
-        tavily_extract_max_urls: usize = "5", env [], check clamp(0..=100), project true;
+        tavily_search_depth: Option<SearchDepth> = "", env [], project Always;
+        tavily_topic: TavilyTopic = "general", env [], project Always;
+        tavily_news_days: Option<u32> = "", env [], check if_set(within(1..=365)), project Always;
+        tavily_include_images: bool = "false", env [], project Always;
+        tavily_country: Option<Country> = "", env [], check if_set(known_to_tavily), project Always;
+        tavily_chunks_per_source: u32 = "3", env [], check within(1..=5), project Always;
+        tavily_auto_parameters: bool = "false", env [], project Always;
+        tavily_extract_depth: ExtractDepth = "basic", env [], project Always;
+        tavily_extract_include_images: bool = "false", env [], project Always;
+        tavily_extract_in_deep_research: bool = "false", env [], project Always;
+        tavily_extract_max_urls: usize = "5", env [], check clamp(0..=100), project Always;
         searxng_base_url: Option<Url> = "", env [SEARXNG_BASE_URL];
         brave_api_key: Option<Secret> = "", env [BRAVE_API_KEY];
         brave_base_url: Url = "https://api.search.brave.com", env [BRAVE_BASE_URL];
         perplexity_api_key: Option<Secret> = "", env [PERPLEXITY_API_KEY];
         perplexity_base_url: Url = "https://api.perplexity.ai", env [PERPLEXITY_BASE_URL];
-        perplexity_max_tokens_per_page: u32 = "2048", env [], project true;
-        perplexity_recency_filter: Option<Recency> = "", env [], project true;
-        perplexity_country: Option<Country> = "", env [], project true;
+        perplexity_max_tokens_per_page: u32 = "2048", env [], project Always;
+        perplexity_recency_filter: Option<Recency> = "", env [], project Always;
+        perplexity_country: Option<Country> = "", env [], project Always;
         semantic_scholar_api_key: Option<Secret> = "", env [SEMANTIC_SCHOLAR_API_KEY];
         semantic_scholar_base_url: Url = "https://api.semanticscholar.org", env [SEMANTIC_SCHOLAR_BASE_URL];
-        semantic_scholar_publication_types: Vec<String> = "", env [], project true;
+        semantic_scholar_publication_types: Vec<String> = "", env [], project Always;
         arxiv_base_url: Url = "https://export.arxiv.org", env [ARXIV_BASE_URL];
         wikipedia_base_url: Url = "https://en.wikipedia.org", env [WIKIPEDIA_BASE_URL];
     }
@@ -271,17 +300,17 @@ settings! {
         memory_mb: usize = "1024", env [INDEX_MEMORY_MB], check clamp(0..=1 << 24);
     }
     context: Context {
-        diversity_lambda: f32 = "0.78", env [CONTEXT_DIVERSITY_LAMBDA], check within(0.0..=1.0), project true;
-        relation_expansion: bool = "true", env [CONTEXT_RELATION_EXPANSION], project true;
-        relation_limit: usize = "2", env [CONTEXT_RELATION_LIMIT], check clamp(0..=10), project true;
-        query_decomposition: bool = "true", env [CONTEXT_QUERY_DECOMPOSITION], project true;
+        diversity_lambda: f32 = "0.78", env [CONTEXT_DIVERSITY_LAMBDA], check within(0.0..=1.0), project Always;
+        relation_expansion: bool = "true", env [CONTEXT_RELATION_EXPANSION], project Always;
+        relation_limit: usize = "2", env [CONTEXT_RELATION_LIMIT], check clamp(0..=10), project Always;
+        query_decomposition: bool = "true", env [CONTEXT_QUERY_DECOMPOSITION], project Always;
     }
     adaptive: Adaptive {
-        access_weight: f32 = "0.025", env [ADAPTIVE_ACCESS_WEIGHT], check within(0.0..=0.2), project true;
-        feedback_weight: f32 = "0.035", env [ADAPTIVE_FEEDBACK_WEIGHT], check within(0.0..=0.2), project true;
+        access_weight: f32 = "0.025", env [ADAPTIVE_ACCESS_WEIGHT], check within(0.0..=0.2), project Always;
+        feedback_weight: f32 = "0.035", env [ADAPTIVE_FEEDBACK_WEIGHT], check within(0.0..=0.2), project Always;
     }
     logging: Logging {
-        level: LogLevel = "info", env [LOG_LEVEL, FOUNDRY_MCP_LOG_LEVEL], project true;
-        format: LogFormat = "text", env [LOG_FORMAT], project true;
+        level: LogLevel = "info", env [LOG_LEVEL, FOUNDRY_MCP_LOG_LEVEL], project Always;
+        format: LogFormat = "text", env [LOG_FORMAT], project Always;
     }
 }

@@ -80,6 +80,8 @@ impl<T: Setting> Setting for Option<T> {
 }
 
 impl<T: Setting> Setting for Vec<T> {
+    const SECRET: bool = T::SECRET;
+
     fn parse(text: &str) -> Result<Self, String> {
         text.split(',')
             .map(str::trim)
@@ -186,8 +188,9 @@ impl Setting for Secret {
 
 /// An enum whose variants are chosen by name, in any case. Further names are aliases.
 macro_rules! choice {
-    ($name:ident { $($variant:ident = $text:literal $(| $alias:literal)*),* $(,)? }) => {
+    ($(#[$more:meta])* $name:ident { $($variant:ident = $text:literal $(| $alias:literal)*),* $(,)? }) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        $(#[$more])*
         pub enum $name {
             $($variant),*
         }

@@ -48,6 +48,10 @@ impl Listener {
             !no_auth || addresses.iter().all(|address| address.ip().is_loopback()),
             "--no-auth is accepted on loopback only, and HOST is {host}"
         );
+        ensure!(
+            !no_auth || !config.auth.require_auth && config.auth.api_keys.is_empty(),
+            "--no-auth cannot be combined with FOUNDRY_MCP_REQUIRE_AUTH or FOUNDRY_MCP_API_KEYS"
+        );
         let authority = Authority::new(config)?.map(Arc::new);
         ensure!(
             !no_auth || authority.is_none(),

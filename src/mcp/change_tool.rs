@@ -1,21 +1,19 @@
 //! The `change` tool: the whole change loop in one listing.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
 use rmcp::model::JsonObject;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::arguments;
+use super::slow_calls::SlowCalls;
 use super::tool::{Failure, Hint, Tool};
 use crate::auth::{Denied, Grants};
+use crate::change::autonomy::ReasonCode;
 use crate::change::doctor::Stage;
 use crate::change::faults::Text;
 use crate::change::policy::{MAIN_SESSION, Role};
@@ -23,11 +21,8 @@ use crate::change::request::Request;
 use crate::change::rulings::{Resolution, Ruling};
 use crate::change::run::{Advance, Approve, Choice, Through};
 use crate::change::{Changes, Document, Observation, Spent};
-use crate::sync::lock;
 
 pub const NAME: &str = "change";
-/// Under the 60 s that Codex gives a call.
-const PATIENCE: Duration = Duration::from_secs(45);
 
 const DESCRIPTION: &str = "Specify, build, prove and land a code change. Get a draft's shape from template, pass yours to start as document, \
 then call advance until it answers DONE, WAIT or ASK_USER. Do what each answer says: on EDIT or REPAIR work only in its workspace, and never tick a task. \
@@ -87,6 +82,8 @@ struct Arguments {
     target: Option<String>,
     #[serde(default)]
     revoke: bool,
+    /// Lets a maintainer alter a change that an autonomy session is running.
+    bypass_reason_code: Option<ReasonCode>,
     tokens: Option<u64>,
     requests: Option<u64>,
 }
@@ -111,14 +108,12 @@ impl Arguments {
             self.approve_spec || self.role.is_none(),
             "role needs approve_spec"
         );
-        let (usual, family) = (
-            Advance::of_host(),
-            self.implementer
-                .as_deref()
-                .map(str::parse)
-                .transpose()
-                .map_err(|fault| anyhow!("implementer: {fault}"))?,
-        );
+        let stated_family = self
+            .implementer
+            .as_deref()
+            .map(str::parse)
+            .transpose()
+            .map_err(|fault| anyhow!("implementer: {fault}"))?;
         let approve = self.approve_spec.then(|| {
             anyhow::Ok(Approve {
                 role: self.role,
@@ -135,10 +130,10 @@ impl Arguments {
         Ok(Advance {
             through: self.through,
             owner: self.owner.clone(),
-            family: family.or(usual.family.clone()),
+            stated_family,
             approve: approve.transpose()?,
             choice: choice.transpose()?,
-            ..usual
+            ..Advance::of_host()
         })
     }
 
@@ -249,37 +244,6 @@ impl Arguments {
     }
 }
 
-type Pending = Shared<BoxFuture<'static, Result<String, String>>>;
-
-/// Calls that outlasted a client's patience. The same call again joins the one at work, so its answer is not lost.
-#[derive(Clone, Default)]
-pub struct SlowCalls(Arc<Mutex<HashMap<String, Pending>>>);
-
-impl SlowCalls {
-    /// None while the work goes on.
-    pub async fn join_or_start(
-        &self,
-        key: String,
-        work: impl Future<Output = anyhow::Result<String>> + Send + 'static,
-    ) -> Option<Result<String, String>> {
-        let start = || {
-            tokio::spawn(work)
-                .map(|ended| {
-                    ended
-                        .map_err(anyhow::Error::from)
-                        .flatten()
-                        .map_err(|error| format!("{error:#}"))
-                })
-                .boxed()
-                .shared()
-        };
-        let pending = lock(&self.0).remove(&key).unwrap_or_else(start);
-        let answer = tokio::time::timeout(PATIENCE, pending.clone()).await.ok();
-        lock(&self.0).extend(answer.is_none().then_some((key, pending)));
-        answer
-    }
-}
-
 pub fn tool(changes: Arc<Changes>) -> Tool {
     let slow = SlowCalls::default();
     Tool::unchecked::<Arguments, _>(
@@ -318,7 +282,12 @@ async fn call(
     );
     let work = async move {
         Ok(worker
-            .perform(&caller, workspace.as_deref(), request)
+            .perform(
+                &caller,
+                workspace.as_deref(),
+                request,
+                given.bypass_reason_code,
+            )
             .await?
             .json()
             .to_string())

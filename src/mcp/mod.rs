@@ -2,12 +2,14 @@
 
 mod arguments;
 mod atom_tools;
+mod autonomy_tools;
 mod change_tool;
 mod edit_tools;
 mod guides;
 mod maintenance_tools;
 mod memory_tools;
 mod research_tool;
+mod slow_calls;
 pub mod stdio;
 mod tool;
 pub mod wire;
@@ -77,6 +79,7 @@ impl Server {
             }
         }
         tools.extend(config.research.enabled.then(research_tool::tool));
+        tools.extend(autonomy_tools::all(&config.feature_flags, &changes));
         tools.push(change_tool::tool(Arc::clone(&changes)));
         Self {
             app,
@@ -175,6 +178,9 @@ impl ServerHandler for Server {
             .filter(|it| match &*it.name {
                 research_tool::NAME => grants.may_research,
                 change_tool::NAME => grants.may_change && self.changes.has_project(),
+                autonomy_tools::TASK | autonomy_tools::REVIEW => {
+                    grants.may_change && self.changes.has_workspace()
+                }
                 _ => true,
             });
         Ok(ListToolsResult::with_all_items(listings.cloned().collect()))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::arguments;
-use super::tool::{Hint, Tool};
+use super::tool::{Hint, Tool, envelope};
 use crate::auth::Grants;
 use crate::memory::fields::Count;
 use crate::research::extract::{Extract, Extracted};
@@ -114,7 +114,7 @@ async fn answer(
         };
         failure(code, kind, error.to_string())
     });
-    json!({"success": error.is_none(), "data": data, "error": error, "meta": {"version": "response-v2", "request_id": uuid::Uuid::new_v4()}})
+    envelope(data, error)
 }
 
 async fn act(research: &Research, grants: &Grants, given: Arguments) -> Result<Reply> {

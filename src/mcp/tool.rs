@@ -8,6 +8,7 @@ use rmcp::model::{JsonObject, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::arguments;
 use crate::app::Starting;
@@ -107,4 +108,9 @@ impl Tool {
     pub fn call(&self, app: Starting, grants: Grants, arguments: JsonObject) -> Reply {
         (self.run)(app, grants, arguments)
     }
+}
+
+/// How the tools that came from foundry-mcp answer, whether they succeed or fail.
+pub fn envelope(data: Value, error: Option<String>) -> Value {
+    json!({"success": error.is_none(), "data": data, "error": error, "meta": {"version": "response-v2", "request_id": uuid::Uuid::new_v4()}})
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod atoms;
+mod autonomy;
 mod change;
 mod cli;
 mod configuration;

@@ -1,17 +1,17 @@
 //! Runs the new tests on the old code. Tests that pass there prove nothing about the change.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::bench::Bench;
 use super::providers::{holding_resources, named, take_wave};
 use super::{Receipt, Verdict};
 use crate::change::answer::{Action, Failure, Next, Reason, Step};
 use crate::change::git::{Edit, EditKind};
-use crate::change::project::confined;
 use crate::change::run::{Demand, Run, Survey, Work};
 use crate::change::sandbox::Place;
 use crate::files;
+use crate::files::confined;
 
 pub fn is_test_file(path: &str) -> bool {
     let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
@@ -96,6 +96,16 @@ fn copy_tests(place: &Place, spare: &Path, edits: &[Edit]) -> anyhow::Result<New
     Ok(tests)
 }
 
+async fn remove_spares(work: &Work) -> anyhow::Result<()> {
+    for place in work.places.values() {
+        place
+            .checkout
+            .remove_worktree(&place.spare_folder())
+            .await?;
+    }
+    Ok(())
+}
+
 impl Run<'_> {
     pub async fn require_discrimination(
         &mut self,
@@ -108,12 +118,7 @@ impl Run<'_> {
             Some(receipt) => receipt,
             None => {
                 let judged = self.run_on_old_code(work, survey).await;
-                for place in work.places.values() {
-                    place
-                        .checkout
-                        .remove_worktree(&place.spare_folder())
-                        .await?;
-                }
+                remove_spares(work).await?;
                 let (verdict, observation) = judged?;
                 let receipt = Receipt::new(work, demand, verdict, observation);
                 self.file_receipt(&demand.name, &receipt)?;
@@ -123,15 +128,16 @@ impl Run<'_> {
         if receipt.status == Verdict::Pass {
             return Ok(());
         }
-        let message = "The tests pass without the change, so they do not prove it. Add a test that fails on the old code. If behaviour is meant to stay the same, amend the task's kind to refactor.";
+        let message = "The tests pass without the change, so they do not prove it. Add a test that fails on the old code. If none can be written, tell the user, who may waive discrimination.";
         let next = Next::new(Action::Repair, Reason::TestsNotDiscriminating, message)
             .with("observation", receipt.observation)
             .with("logs", self.receipt_folder().join("old-code"));
         Err(self.repair(work, next, &survey.content))
     }
 
-    async fn run_on_old_code(&mut self, work: &Work, survey: &Survey) -> Step<(Verdict, String)> {
-        let (mut folders, mut tests) = (BTreeMap::new(), BTreeMap::new());
+    /// A second worktree of each repository's base, set up like the first.
+    async fn old_code(&mut self, work: &Work) -> Step<BTreeMap<String, PathBuf>> {
+        let mut folders = BTreeMap::new();
         for (id, place) in &work.places {
             let spare = place.spare_folder();
             place
@@ -139,25 +145,41 @@ impl Run<'_> {
                 .add_worktree(&spare, &self.sandbox(id)?.base.commit)
                 .await?;
             if let Some(failure) = place.set_up(self.project, &spare).await? {
-                let next = failure.next(&spare).with("note", "This was a second workspace with the old code, in which the new tests are run.");
-                return Err(self.repair(work, next, &survey.content));
+                let next = failure.next(&spare).with("note", "This was a second workspace, with the old code. Its setup must work without the change.");
+                return Err(self.repair(work, next, &()));
             }
-            tests.insert(
-                id,
-                copy_tests(
-                    place,
-                    &spare,
-                    survey.edits.get(id).map_or(&[], Vec::as_slice),
-                )?,
-            );
             folders.insert(id.clone(), spare);
+        }
+        Ok(folders)
+    }
+
+    /// Whether a provider passes without any of the change, its tests included.
+    pub async fn passed_before(&mut self, work: &Work, demand: &Demand) -> Step<bool> {
+        let run = async {
+            let folders = self.old_code(work).await?;
+            Step::Ok(
+                Bench::new(self, work, folders, true)?
+                    .run(&named(&[demand]))
+                    .await?,
+            )
+        };
+        let outcomes = run.await;
+        remove_spares(work).await?;
+        Ok(outcomes?.iter().all(|it| it.verdict == Verdict::Pass))
+    }
+
+    async fn run_on_old_code(&mut self, work: &Work, survey: &Survey) -> Step<(Verdict, String)> {
+        let (folders, mut tests) = (self.old_code(work).await?, BTreeMap::new());
+        for (id, edits) in &survey.edits {
+            let place = work.place(id)?;
+            tests.insert(id, copy_tests(place, &place.spare_folder(), edits)?);
         }
         let is_test = |it: &&Demand| {
             it.runnable().is_some_and(|it| !it.command.is_empty())
                 && ["test", "integration", "browser"].contains(&it.capability.as_str())
         };
         let (bench, mut waiting) = (
-            Bench::new(self, work, folders, "old-code")?,
+            Bench::new(self, work, folders, true)?,
             Vec::from_iter(survey.demands.iter().filter(is_test)),
         );
         let (mut failing, mut passing): (Vec<Failure>, Vec<Failure>) = Default::default();

@@ -13,10 +13,10 @@ use crate::change::answer::Failure;
 use crate::change::plan::documents::{Adapter, Provider, Service};
 use crate::change::plan::tasks::matcher;
 use crate::change::pretty;
-use crate::change::project::confined;
 use crate::change::run::{Run, Work};
 use crate::change::shell::{self, End, Ran};
 use crate::files;
+use crate::files::confined;
 use crate::providers::process::Running;
 
 pub struct Bench<'a> {
@@ -25,6 +25,8 @@ pub struct Bench<'a> {
     folders: BTreeMap<String, PathBuf>,
     logs: PathBuf,
     at_once: usize,
+    /// Cargo would take the old code's build for the new one's, if they shared a target folder.
+    has_old_code: bool,
 }
 
 pub struct Outcome {
@@ -39,9 +41,11 @@ impl<'a> Bench<'a> {
         run: &Run,
         work: &'a Work,
         folders: BTreeMap<String, PathBuf>,
-        logs: &str,
+        has_old_code: bool,
     ) -> anyhow::Result<Self> {
-        let logs = run.receipt_folder().join(logs);
+        let logs = run
+            .receipt_folder()
+            .join(if has_old_code { "old-code" } else { "logs" });
         let describe = |id: &String, access| {
             Ok((
                 id.clone(),
@@ -62,6 +66,7 @@ impl<'a> Bench<'a> {
             work,
             folders,
             logs,
+            has_old_code,
             at_once: run.project.policy.execution.max_parallel_providers.get(),
         })
     }
@@ -201,6 +206,10 @@ impl<'a> Bench<'a> {
                     .iter()
                     .filter_map(|(name, value)| Some((name, value.as_ref()?))),
             );
+            command.envs(
+                self.has_old_code
+                    .then(|| ("CARGO_TARGET_DIR", folder.join("target"))),
+            );
             command.env(
                 "FOUNDATION_REPOSITORIES_FILE",
                 self.logs.join("repositories.json"),
@@ -290,6 +299,10 @@ impl<'a> Bench<'a> {
             provider.adapter == Adapter::TestDiscovery || provider.capability == "test";
         match tests.filter(|_| counts_tests) {
             _ if !problems.is_empty() => (Verdict::Fail, problems.join("; ")),
+            Some(_) if results::reports_failure(&ran.output) => (
+                Verdict::Fail,
+                "it exited with 0, but its summary reports failed tests".to_owned(),
+            ),
             Some(count) if count < provider.minimum.get() as u64 => (
                 Verdict::Fail,
                 format!(
@@ -297,7 +310,7 @@ impl<'a> Bench<'a> {
                     provider.minimum.get()
                 ),
             ),
-            Some(count) => (Verdict::Pass, format!("{count} tests passed")),
+            Some(count) => (Verdict::Pass, format!("tests passed: {count}")),
             None if provider.adapter == Adapter::TestDiscovery => (
                 Verdict::Inconclusive,
                 "its tests could not be counted; give it a JUnit report".to_owned(),

@@ -30,7 +30,7 @@ use crate::{crypto, files};
 pub const BASE_RUN: &str = "discrimination";
 
 words! {
-    Verdict { Pass, Fail, Error, Inconclusive }
+    Verdict { Pass, Fail, Error, #[serde(alias = "warn")] Inconclusive }
     Execution { Harness, Manual }
 }
 
@@ -63,6 +63,8 @@ pub struct Receipt {
     pub binding: Binding,
     pub claims: Vec<String>,
     pub observation: String,
+    /// It passes only because the policy asks for a warning.
+    pub is_advisory: bool,
     pub artifacts: Vec<Artifact>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<ReviewRecord>,
@@ -100,6 +102,7 @@ impl Receipt {
             binding: demand.binding.clone(),
             claims: claims.map(|it| it.id.clone()).collect(),
             observation,
+            is_advisory: false,
             artifacts: Vec::new(),
             review: None,
             created_at: Utc::now(),

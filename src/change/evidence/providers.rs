@@ -88,7 +88,7 @@ impl Run<'_> {
             .iter()
             .map(|(id, place)| (id.clone(), place.folder.clone()))
             .collect();
-        let mut outcomes = Bench::new(self, work, folders, "logs")?
+        let mut outcomes = Bench::new(self, work, folders, false)?
             .run(&named(demands))
             .await?;
         for (demand, outcome) in demands.iter().zip(&mut outcomes) {

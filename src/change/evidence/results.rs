@@ -10,12 +10,15 @@ fn count_beside(words: &[&str], word: &str, offset: isize) -> Option<u64> {
     words.get(at.checked_add_signed(offset)?)?.parse().ok()
 }
 
+fn words_of(line: &str) -> Vec<&str> {
+    line.split(|it: char| it.is_whitespace() || ",;=()".contains(it))
+        .filter(|it| !it.is_empty())
+        .collect()
+}
+
 /// How many tests a line of summary says have passed.
 fn passed_in(line: &str) -> Option<u64> {
-    let words = Vec::from_iter(
-        line.split(|it: char| it.is_whitespace() || ",;=()".contains(it))
-            .filter(|it| !it.is_empty()),
-    );
+    let words = words_of(line);
     let passed = count_beside(&words, "passed", -1);
     match words[..] {
         // cargo, nextest, Jest and Vitest
@@ -58,6 +61,21 @@ pub fn tests_passed(output: &str) -> Option<u64> {
         .lines()
         .filter_map(passed_in)
         .reduce(u64::saturating_add)
+}
+
+/// Whether a runner's summary reports a failure, which a wrapper's exit code can hide.
+pub fn reports_failure(output: &str) -> bool {
+    let has_failures = |line: &&str| {
+        let words = words_of(line);
+        count_beside(&words, "failed", -1) > Some(0)
+            || matches!(words[..], ["#" | "ℹ", "fail", count] | [count, "failing"] if count != "0")
+    };
+    // Only the last summary, since a test may print another runner's output.
+    output
+        .lines()
+        .rfind(|it| passed_in(it).is_some() || has_failures(it) && words_of(it).len() <= 3)
+        .filter(has_failures)
+        .is_some()
 }
 
 /// The tests that ran, from JUnit XML, or from JSON as Jest and Mocha write it.
@@ -133,6 +151,16 @@ mod tests {
             ("All checks passed!", None),
         ] {
             assert_eq!(tests_passed(output), count, "{output}");
+            assert!(!reports_failure(output), "{output}");
         }
+        assert!(
+            [
+                "1 failed, 1 passed in 0.1s",
+                "# pass 3\n# fail 1",
+                "  2 passing\n  1 failing"
+            ]
+            .into_iter()
+            .all(reports_failure)
+        );
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::process::Command;
 
+use super::journal::Side;
 use super::naming::{Names, names};
 use super::{Landing, files_under, put};
 use crate::change::answer::{Action, Answer, Next, Reason, Step, Stop};
@@ -18,12 +19,13 @@ use crate::change::git::Git;
 use crate::change::plan::Plan;
 use crate::change::plan::documents::Access;
 use crate::change::plan::tasks::ROOT;
-use crate::change::project::{CHANGES, confined};
+use crate::change::project::CHANGES;
 use crate::change::run::{Advance, Run, Through};
 use crate::change::sandbox::Place;
 use crate::change::state::Status;
 use crate::change::{Project, shell};
 use crate::files;
+use crate::files::confined;
 use crate::providers::process;
 
 /// Generous, since the user's hooks may run tests.
@@ -231,6 +233,16 @@ impl Run<'_> {
                 "{remote} has a branch {branch} already, and Deliver never overwrites one"
             )));
         }
+        if let Some(pushed) = tip(&current)
+            && git
+                .query(&["rev-list", "--count", &format!("{pushed}..HEAD")])
+                .await?
+                .is_some_and(|it| it != "0")
+        {
+            self.warn(format!(
+                "{current} has commits that are not on {remote}, and the pull request includes them"
+            ));
+        }
         which::which("gh").map_err(|_| {
             blocked("Deliver needs the gh program; install it and run `gh auth login`".to_owned())
         })?;
@@ -358,7 +370,8 @@ impl Run<'_> {
                 .get(id)
                 .cloned()
                 .flatten()
-                .context("the repository had no commit when the change landed")?,
+                .or(place.checkout.head().await?)
+                .context("the repository has no commit")?,
         );
         place.checkout.add_worktree(&spare, &head).await?;
         let needs_more = |cause: String| {
@@ -403,7 +416,8 @@ impl Run<'_> {
         let unshared = place
             .checkout
             .edits(&tree, landing.content.0.get(id).unwrap_or(&tree))
-            .await?
+            .await
+            .unwrap_or_default()
             .into_iter()
             .map(|it| it.path);
         let unshared = Vec::from_iter(unshared.filter(|it| !it.starts_with("openspec/")).take(10));
@@ -413,8 +427,33 @@ impl Run<'_> {
                 unshared.join(", ")
             ));
         }
+        let later = self
+            .project
+            .journal(&self.id, &mut landing.entries.clone())
+            .strays(&[Side::After])?;
+        if !later.is_empty() {
+            self.warn(format!(
+                "edits made after Land were not proven, and the pull request lacks them: {later:?}"
+            ));
+        }
+        // Hooks may be in an ignored folder of the checkout, and may need its dependencies.
+        let hooks = place.checkout.git_path("hooks").await?;
+        if ["pre-commit", "commit-msg"]
+            .iter()
+            .any(|it| hooks.join(it).exists())
+            && let Some(failure) = place.set_up(self.project, &spare).await?
+        {
+            return Err(blocked(format!(
+                "the setup for the commit's hooks failed; see {}",
+                failure.log.display()
+            )));
+        }
+        let hooked = git
+            .with("GIT_CONFIG_COUNT", "1")
+            .with("GIT_CONFIG_KEY_0", "core.hooksPath")
+            .with("GIT_CONFIG_VALUE_0", hooks);
         outside(
-            git.as_user(),
+            hooked.as_user(),
             &["commit", "-q", "--cleanup=whitespace", "-F", "-"],
             &format!("{}\n\n{}\n", names.subject, plan.why),
         )

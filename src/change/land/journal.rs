@@ -42,8 +42,21 @@ pub fn crash_point() {
     }
 }
 
+/// What a repository has at `path`. Past a symbolic link there is nothing, as Git sees it.
+pub fn fingerprint_in(root: &Path, path: &str) -> anyhow::Result<Option<String>> {
+    let is_past_link = Path::new(path)
+        .ancestors()
+        .skip(1)
+        .any(|it| root.join(it).is_symlink());
+    if is_past_link {
+        Ok(None)
+    } else {
+        fingerprint(&root.join(path))
+    }
+}
+
 /// A folder counts as no file, since its files have entries of their own.
-pub fn fingerprint(path: &Path) -> anyhow::Result<Option<String>> {
+fn fingerprint(path: &Path) -> anyhow::Result<Option<String>> {
     let read = || match path.symlink_metadata() {
         Ok(found) if found.is_symlink() => {
             Ok(Some(format!("link {}", path.read_link()?.display())))
@@ -122,20 +135,26 @@ impl<F: Fn(&str) -> anyhow::Result<PathBuf>> Journal<'_, F> {
     }
 
     fn slot(&self, side: Side, repository: &str, path: &str) -> PathBuf {
-        self.folder
-            .join(format!("{side:?}"))
-            .join(repository)
-            .join(path)
+        // Flat, since a file, a link and a folder can each have had one name.
+        let name = crate::text::size::prefix(path.rsplit('/').next().unwrap_or(path), 50);
+        self.folder.join(format!(
+            "{side:?}/{repository}/{}-{name}",
+            &crypto::sha256_hex(path)[..16]
+        ))
     }
 
     pub fn target(&self, entry: &Entry) -> anyhow::Result<PathBuf> {
         let root = (self.checkout)(&entry.repository)?;
         anyhow::ensure!(
-            crate::change::plan::check::is_inside(Path::new(&entry.path)),
+            crate::files::is_inside(Path::new(&entry.path)),
             "{} is outside its repository",
             entry.path
         );
         Ok(root.join(&entry.path))
+    }
+
+    fn found(&self, entry: &Entry) -> anyhow::Result<Option<String>> {
+        fingerprint_in(&(self.checkout)(&entry.repository)?, &entry.path)
     }
 
     /// Where a file's content will come from, if the journal changes it.
@@ -164,7 +183,7 @@ impl<F: Fn(&str) -> anyhow::Result<PathBuf>> Journal<'_, F> {
             self.slot(Side::Before, repository, path),
             self.slot(Side::After, repository, path),
         );
-        put(fingerprint(&target)?.map(|_| target.as_path()), &before)?;
+        put(self.found(&entry)?.map(|_| target.as_path()), &before)?;
         put(source, &after)?;
         (entry.before, entry.after) = (fingerprint(&before)?, fingerprint(&after)?);
         // Git knows only whether a file is a program, so one that was private stays so.
@@ -186,7 +205,7 @@ impl<F: Fn(&str) -> anyhow::Result<PathBuf>> Journal<'_, F> {
         let mut strays = Vec::new();
         for entry in self.entries.iter() {
             let target = self.target(entry)?;
-            let found = fingerprint(&target)?;
+            let found = self.found(entry)?;
             strays.extend(
                 sides
                     .iter()
@@ -212,8 +231,8 @@ impl<F: Fn(&str) -> anyhow::Result<PathBuf>> Journal<'_, F> {
                 let (target, root) = (self.target(entry)?, (self.checkout)(&entry.repository)?);
                 let folder = target.parent().unwrap_or(&root);
                 crash_point();
-                if fingerprint(&target)? == *entry.on(other) && entry.before != entry.after {
-                    crate::change::project::confined(&root, folder)?;
+                if self.found(entry)? == *entry.on(other) && entry.before != entry.after {
+                    crate::files::confined(&root, folder)?;
                     put(self.copy(side, entry).as_deref(), &target)?;
                 }
                 let _ = std::fs::remove_file(partial_beside(&target));

@@ -10,7 +10,7 @@ mod undo;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
@@ -226,7 +226,7 @@ impl Run<'_> {
             }
             let edits = place.checkout.edits(&now.tree, &merge.tree).await?;
             let is_unseen = |path: &str| {
-                journal::fingerprint(&place.checkout.folder.join(path))
+                journal::fingerprint_in(&place.checkout.folder, path)
                     .map_or(true, |it| it.is_some())
             };
             if let Some(edit) = edits
@@ -237,7 +237,10 @@ impl Run<'_> {
             }
             // Written by git, so that line ends and filters are as in any checkout.
             let (git, staged) = (
-                place.indexed(&place.checkout, "land-index")?,
+                place.indexed(
+                    &place.checkout.with("GIT_ATTR_SOURCE", &merge.tree),
+                    "land-index",
+                )?,
                 journal.folder.join("staged").join(&scope.id),
             );
             let written: String = edits
@@ -343,7 +346,7 @@ impl Run<'_> {
             Some(Phase::Reverting) => {
                 let _lock = self.lock_checkout().await?;
                 self.revert().await?;
-                Ok(Some(self.undone()))
+                Err(Next::wait(Reason::LandRolledBack, "the user", "an interrupted rollback of Land is now finished, and they must say whether to land again").resumed_by(self.command(Through::Proven)).into())
             }
             Some(Phase::Applying | Phase::Tidying) => {
                 let lock = self.lock_checkout().await?;
@@ -480,18 +483,27 @@ fn plan_archive(
     if !faults.errors.is_empty() {
         return Err(Next::faults(Action::Repair, &faults.errors).into());
     }
+    // A link inside the project is written through.
+    let real = |path: &str| {
+        let resolved = Path::new(path).ancestors().find_map(|start| {
+            Some(
+                project
+                    .root
+                    .join(start)
+                    .canonicalize()
+                    .ok()?
+                    .join(Path::new(path).strip_prefix(start).ok()?),
+            )
+        });
+        resolved
+            .and_then(|it| Some(it.strip_prefix(&project.root).ok()?.to_str()?.to_owned()))
+            .unwrap_or_else(|| path.to_owned())
+    };
     let draft = journal.folder.join("staged/spec.md");
     for (path, text) in specs {
         text.iter()
             .try_for_each(|text| files::write(&draft, text))?;
-        // A spec that is a link is written through it.
-        let real = project
-            .root
-            .join(&path)
-            .canonicalize()
-            .ok()
-            .and_then(|it| Some(it.strip_prefix(&project.root).ok()?.to_str()?.to_owned()));
-        journal.add(ROOT, &real.unwrap_or(path), text.map(|_| draft.as_path()))?;
+        journal.add(ROOT, &real(&path), text.map(|_| draft.as_path()))?;
     }
     let is_dated = plan
         .id
@@ -517,15 +529,15 @@ fn plan_archive(
     for path in files_under(&folder)? {
         journal.add(
             ROOT,
-            &format!("{archive}/{path}"),
+            &real(&format!("{archive}/{path}")),
             Some(&folder.join(&path)),
         )?;
-        journal.add(ROOT, &format!("{CHANGES}/{}/{path}", plan.id), None)?;
+        journal.add(ROOT, &real(&format!("{CHANGES}/{}/{path}", plan.id)), None)?;
     }
     Ok(archive)
 }
 
-fn files_under(folder: &std::path::Path) -> anyhow::Result<Vec<String>> {
+fn files_under(folder: &Path) -> anyhow::Result<Vec<String>> {
     let mut paths = Vec::new();
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
         let entry = entry?;

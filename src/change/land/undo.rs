@@ -105,8 +105,7 @@ impl Run<'_> {
                 "recovery/rolled-back/{id}-{}",
                 chrono::Utc::now().timestamp_millis()
             ));
-            files::create_parent(&kept)?;
-            std::fs::rename(&folder, &kept)?;
+            files::move_to(&folder, &kept)?;
             self.warn(format!("{strays:?} were edited meanwhile and are left as they are; their content before Land is under {}", kept.display()));
         }
         let landed = project.landings()?;
@@ -120,7 +119,7 @@ impl Run<'_> {
         files::remove(&folder)
     }
 
-    pub(super) fn undone(&self) -> Next {
+    fn undone(&self) -> Next {
         Next::new(Action::Done, Reason::Recorded, "Land is undone. The checkout is as it was, and the change is open again with its work.").resumed_by(self.command(Through::Proven))
     }
 }

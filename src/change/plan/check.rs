@@ -1,7 +1,7 @@
 //! Whether a plan can be built, proven and merged. It rehearses the merge, so that Land meets no surprise.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use super::documents::*;
 use super::{Plan, deltas_in, is_named, read_folder, tasks};
@@ -11,7 +11,7 @@ use crate::change::openspec::{Merged, merge};
 use crate::change::policy::Grounding;
 use crate::change::project::Project;
 use crate::change::{check_name, quality};
-use crate::files;
+use crate::files::{self, is_inside};
 
 /// Capabilities that need no entry in `execution.yaml`.
 const BUILT_IN: [&str; 5] = [
@@ -130,7 +130,12 @@ impl Plan {
         let providers = self.providers();
         for (at, claim) in self.claims.iter().enumerate() {
             let path = format!("$.claims[{at}]");
-            if claim.id.is_empty() || self.claims[..at].iter().any(|it| it.id == claim.id) {
+            if claim.id.is_empty()
+                || self.claims[..at]
+                    .iter()
+                    .any(|it| (&it.id, &it.scenario) == (&claim.id, &claim.scenario))
+                    && self.files.contains_key(EVIDENCE)
+            {
                 faults.add(
                     EVIDENCE,
                     &path,
@@ -140,6 +145,7 @@ impl Plan {
             }
             let is_served = |capability: &&String| {
                 BUILT_IN.contains(&capability.as_str())
+                    || (*capability == "test" && !self.tasks.iter().any(tasks::Task::is_tested))
                     || providers.values().any(|it| it.capability == **capability)
             };
             for lacking in claim.capabilities.iter().filter(|it| !is_served(it)) {
@@ -336,14 +342,14 @@ impl Plan {
                     ),
                     "Move that text, or keep a requirement",
                 ),
-                Merged::Emptied { .. } if self.facts.retires_capabilities => {
+                Merged::Emptied { .. } if self.facts.retires_capabilities && !self.facts.schema.is_empty() => {
                     drop(specs.insert(path, None))
                 }
                 Merged::Emptied { .. } => faults.add(
                     &path,
                     "",
                     "no requirement would be left",
-                    "To delete the spec, set retire_capabilities: true in .openspec.yaml",
+                    "To delete the spec, set retire_capabilities: true beside schema in .openspec.yaml",
                 ),
             }
         }
@@ -370,9 +376,4 @@ impl Plan {
         }
         Ok(())
     }
-}
-
-pub fn is_inside(path: &Path) -> bool {
-    path.components()
-        .all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
 }

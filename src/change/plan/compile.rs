@@ -69,6 +69,10 @@ impl DraftRequirement {
     }
 }
 
+fn given_or<T: Default + PartialEq>(given: T, kept: T) -> T {
+    if given == T::default() { kept } else { given }
+}
+
 /// Takes a requirement out of a delta, and says whether it was there.
 fn withdraw(delta: &mut Delta, name: &str) -> bool {
     let before = delta.names().count();
@@ -207,36 +211,45 @@ impl Compiler<'_> {
                     "Leave the id out, and use key for a name of your own",
                 );
             }
+            let usual = Task {
+                repository: tasks::ROOT.to_owned(),
+                kind: plan.facts.work_type.task_kind().to_owned(),
+                ..Task::default()
+            };
+            let kept = plan
+                .tasks
+                .iter()
+                .find(|it| given.id.as_ref() == Some(&it.id))
+                .cloned()
+                .unwrap_or(usual);
+            let claims = given
+                .claims
+                .iter()
+                .map(|it| {
+                    if it.contains('.') {
+                        it.clone()
+                    } else {
+                        slug(it)
+                    }
+                })
+                .collect();
             let task = Task {
                 id,
-                outcome,
-                verify: given.verify.trim().to_owned(),
-                key: given.key.clone(),
-                repository: given.repo.clone().unwrap_or_else(|| tasks::ROOT.to_owned()),
-                kind: given
-                    .kind
-                    .clone()
-                    .unwrap_or_else(|| plan.facts.work_type.task_kind().to_owned()),
-                model: given.model,
-                depends: given.depends.clone(),
-                paths: given.paths.clone(),
-                claims: given
-                    .claims
-                    .iter()
-                    .map(|it| {
-                        if it.contains('.') {
-                            it.clone()
-                        } else {
-                            slug(it)
-                        }
-                    })
-                    .collect(),
-                resources: given.resources.clone(),
+                outcome: given_or(outcome, kept.outcome),
+                verify: given_or(given.verify.trim().to_owned(), kept.verify),
+                key: given.key.clone().or(kept.key),
+                repository: given.repo.clone().unwrap_or(kept.repository),
+                kind: given.kind.clone().unwrap_or(kept.kind),
+                model: given.model.or(kept.model),
+                depends: given_or(given.depends.clone(), kept.depends),
+                paths: given_or(given.paths.clone(), kept.paths),
+                claims: given_or(claims, kept.claims),
+                resources: given_or(given.resources.clone(), kept.resources),
                 is_ticked: false,
             };
             if tasks::read(&task.render(), &mut Faults::default())
                 .first()
-                .is_none_or(|it| it.task != task)
+                .is_none_or(|it| it.task != task && !task.verify.is_empty())
             {
                 self.faults.add(
                     self.source,
@@ -267,7 +280,7 @@ impl Compiler<'_> {
     }
 
     fn write_requirements(&mut self, plan: &mut Plan) {
-        let (draft, before) = (self.draft, plan.deltas.clone());
+        let (draft, before, former_claims) = (self.draft, plan.deltas.clone(), plan.claims.clone());
         for (at, name) in draft.remove_requirements.iter().enumerate() {
             let count =
                 |deltas: &BTreeMap<String, Delta>| deltas.values().flat_map(Delta::names).count();
@@ -330,11 +343,16 @@ impl Compiler<'_> {
                 delta.purpose = Some(inline(draft.purpose.as_ref().unwrap_or(&draft.intent)))
                     .filter(|it| !it.is_empty());
             }
-            let evidence = if given.evidence.is_empty() {
-                usual_capability(&plan.tasks)
-            } else {
-                given.evidence.clone()
-            };
+            let former = former_claims
+                .iter()
+                .find(|it| is_named(it, &requirement.name));
+            let evidence = given_or(
+                given.evidence.clone(),
+                former.map_or_else(
+                    || usual_capability(&plan.tasks),
+                    |it| it.capabilities.clone(),
+                ),
+            );
             match given.operation {
                 Operation::Renamed => delta.renamed.push(Rename {
                     from: inline(&given.from),

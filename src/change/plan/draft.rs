@@ -147,7 +147,13 @@ impl Draft {
                 );
             }
         }
-        for (at, task) in self.tasks.iter().enumerate() {
+        // An amendment keeps the fields that it leaves out of a task that it names.
+        for (at, task) in self
+            .tasks
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| is_whole || it.id.is_none())
+        {
             let path = |field: &str| format!("$.tasks[{at}].{field}");
             need(
                 path("outcome"),

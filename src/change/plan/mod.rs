@@ -1,24 +1,24 @@
 //! A change's folder, read into tasks, deltas, claims and providers.
 
-pub mod check;
+mod approval;
+mod check;
 pub mod compile;
 pub mod documents;
 pub mod draft;
 pub mod routing;
 pub mod tasks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use serde_json::json;
 
 use self::documents::*;
 use self::tasks::Task;
 use super::faults::Faults;
 use super::openspec::{Delta, Requirement, markdown};
 use super::project::Project;
-use super::{digest, slug};
+use super::slug;
 use crate::{crypto, files};
 
 /// Text by its path in the folder, with Unix line ends. Any other file stands as its digest.
@@ -78,19 +78,34 @@ fn document<T: DeserializeOwned + Default>(files: &Folder, name: &str, faults: &
 
 pub fn deltas_in(files: &Folder, faults: &mut Faults) -> BTreeMap<String, Delta> {
     let read = |(path, text): (&String, &String)| {
-        let capability = path.strip_prefix("specs/")?.strip_suffix("/spec.md")?;
+        let capability = path
+            .strip_prefix("specs/")?
+            .strip_suffix("/spec.md")
+            .filter(|_| !path.contains("/."))?;
         Some((capability.to_owned(), Delta::read(path, text, faults)))
     };
     files.iter().filter_map(read).collect()
 }
 
-/// One claim for each scenario.
+/// One claim for each scenario. Those that share a name are numbered.
 fn claims_of(requirement: &Requirement, capabilities: &[String]) -> Vec<Claim> {
-    let claim = |(name, steps): (String, String)| Claim {
-        id: format!("{}.{}", slug(&requirement.name), slug(&name)),
-        scenario: markdown::inline(&steps.replace("- **", "").replace("**", "")),
-        impact: Impact::Low,
-        capabilities: capabilities.to_vec(),
+    let mut seen: BTreeMap<String, usize> = BTreeMap::new();
+    let claim = |(name, steps): (String, String)| {
+        let count = seen
+            .entry(slug(&name))
+            .and_modify(|it| *it += 1)
+            .or_insert(1);
+        let number = if *count > 1 {
+            format!(".{count}")
+        } else {
+            String::new()
+        };
+        Claim {
+            id: format!("{}.{}{number}", slug(&requirement.name), slug(&name)),
+            scenario: markdown::inline(&steps.replace("- **", "").replace("**", "")),
+            impact: Impact::Low,
+            capabilities: capabilities.to_vec(),
+        }
     };
     requirement.scenarios().into_iter().map(claim).collect()
 }
@@ -107,7 +122,7 @@ fn usual_capability(tasks: &[Task]) -> Vec<String> {
 }
 
 /// For tasks that name no command, as OpenSpec's own do not.
-fn usual_test_command(folder: &Path) -> Option<&'static str> {
+pub fn usual_test_command(folder: &Path) -> Option<&'static str> {
     let known = [
         ("Cargo.toml", "cargo test"),
         ("package.json", "npm test"),
@@ -280,57 +295,6 @@ impl Plan {
             .map(|it| self.verifier(it))
             .filter(|(_, it)| !is_replaced(it));
         verifiers.chain(declared.clone()).collect()
-    }
-
-    /// What an approval is bound to: the folder without ticks, task paths and provider commands.
-    pub fn content_digest(&self) -> String {
-        let mut texts: BTreeMap<&str, String> = self
-            .files
-            .iter()
-            .map(|(name, text)| (name.as_str(), text.trim_end().to_owned()))
-            .collect();
-        let source = self.files.get(tasks::FILE).map_or("", String::as_str);
-        let mut lines: Vec<String> = source.lines().map(|it| it.trim_end().to_owned()).collect();
-        for entry in tasks::read(source, &mut Faults::default())
-            .into_iter()
-            .rev()
-        {
-            lines.splice(
-                entry.lines,
-                [Task {
-                    paths: Vec::new(),
-                    ..entry.task
-                }
-                .render()],
-            );
-        }
-        lines.retain(|it| !it.is_empty());
-        texts.insert(tasks::FILE, lines.join("\n"));
-        let mut execution = self.execution.clone();
-        execution
-            .providers
-            .values_mut()
-            .for_each(|it| it.command.clear());
-        texts.insert(EXECUTION, json!(execution).to_string());
-        digest(&texts)
-    }
-
-    /// What the change promises and takes away, by name.
-    pub fn promises(&self) -> (BTreeSet<String>, BTreeSet<String>) {
-        let named = |list: fn(&Delta) -> Vec<&Requirement>| {
-            self.deltas
-                .iter()
-                .flat_map(|(capability, delta)| {
-                    list(delta)
-                        .into_iter()
-                        .map(move |it| format!("{capability}: {}", it.name))
-                })
-                .collect()
-        };
-        (
-            named(|it| it.stated().collect()),
-            named(|it| it.removed.iter().collect()),
-        )
     }
 
     /// Each decision as a sentence: those of the ledger, and those under a design's Decisions heading.

@@ -296,15 +296,17 @@ impl Task {
 /// Whether a shell command succeeds whatever the code does.
 pub fn cannot_fail(command: &str) -> bool {
     let words = shlex::split(&command.replace(';', " ; ")).unwrap_or_default();
-    let is_idle = |words: &[String]| match Vec::from_iter(
-        words.iter().map(|it| it.rsplit('/').next().unwrap_or(it)),
-    )[..]
-    {
-        [] | ["exit"] | ["exit", "0"] => true,
-        ["sh" | "bash", "-c", _] => cannot_fail(&words[2]),
-        [program, ..] => {
-            ["true", ":", "echo", "printf", "sleep", "pwd"].contains(&program)
-                && !words.iter().any(|it| it == "|")
+    let is_idle = |pipeline: &[String]| {
+        let last = pipeline.rsplit(|it| it == "|").next().unwrap_or_default();
+        let is_piped = last.len() < pipeline.len();
+        match Vec::from_iter(last.iter().map(|it| it.rsplit('/').next().unwrap_or(it)))[..] {
+            _ if is_piped && command.contains("pipefail") => false,
+            [] | ["exit"] | ["exit", "0"] | ["ls"] | [.., "&"] => true,
+            ["sh" | "bash", "-c", _] => cannot_fail(&last[2]),
+            ["tail" | "head" | "tee" | "cat" | "sort" | "wc", ..] => is_piped,
+            [program, ..] => {
+                ["true", ":", "echo", "printf", "sleep", "pwd", "cd"].contains(&program)
+            }
         }
     };
     let last = words
@@ -361,7 +363,7 @@ pub fn check(tasks: &[Task], faults: &mut Faults) {
         } else if cannot_fail(&task.verify) {
             fault(
                 format!("`{}` cannot fail", task.verify),
-                "Use a command that fails until the task is done",
+                "Use a command that fails until the task is done. A pipeline has the status of its last part",
             );
         }
         for unknown in task
@@ -447,6 +449,8 @@ mod tests {
             "make; echo done",
             "echo a && true",
             "sh -c 'true'",
+            "cd a && pytest 2>&1 | tail -5",
+            "pytest &",
         ] {
             assert!(cannot_fail(idle), "{idle}");
         }

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use crate::change::Project;
 use crate::change::faults::{Faults, Text};
-use crate::change::plan::check::is_inside;
 use crate::change::plan::tasks::ROOT;
 use crate::change::policy::{sections, words};
 use crate::files;
+use crate::files::is_inside;
 use crate::memory::fields::Count;
 
 pub const FILE: &str = "quality/foundation-quality.json";
@@ -101,6 +101,36 @@ impl Measure {
             }
             _ => &[Format::Lcov],
         }
+    }
+}
+
+fn needed_for(capability: &str) -> &'static [Measure] {
+    if capability == super::MUTATION {
+        &[Measure::Mutation]
+    } else {
+        &[Measure::Coverage, Measure::Complexity]
+    }
+}
+
+pub fn lack(repository: &str, capability: &str) -> String {
+    let needed =
+        Vec::from_iter(needed_for(capability).iter().map(Measure::to_string)).join(" and ");
+    format!(
+        "{FILE} needs profiles and a provider of {needed} for {repository}; `foundation quality init` prints the usual ones"
+    )
+}
+
+impl Config {
+    /// The repository's entry, if it has all that a capability needs.
+    pub fn measuring(&self, id: &str, capability: &str) -> Option<&Repository> {
+        let has_tools = |it: &Repository| {
+            needed_for(capability)
+                .iter()
+                .all(|measure| it.providers.contains_key(measure))
+        };
+        self.repositories
+            .iter()
+            .find(|it| it.id == id && has_tools(it) && it.profiles.len() + it.include.len() > 0)
     }
 }
 

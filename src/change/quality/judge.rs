@@ -21,6 +21,9 @@ pub struct Measured {
 pub struct Assessment {
     pub figures: Vec<String>,
     pub violations: Vec<String>,
+    /// Only the user can mend that, in the checkout.
+    #[serde(skip)]
+    pub lacks_tools: bool,
 }
 
 pub struct Judge<'a> {

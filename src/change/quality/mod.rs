@@ -1,6 +1,6 @@
 //! The quality gate: runs a project's coverage, complexity and mutation tools, and judges the changed lines.
 
-mod config;
+pub mod config;
 mod judge;
 mod reports;
 
@@ -18,11 +18,12 @@ use super::evidence::{Receipt, Verdict, is_test_file, rust_code_lines};
 use super::faults::Faults;
 use super::plan::tasks::matcher;
 use super::policy::ChangeGate;
-use super::project::{confined, read_json};
+use super::project::read_json;
 use super::run::{Demand, Run, Survey, Work};
 use super::shell::{self, End};
 use super::{Project, digest, pretty};
 use crate::files;
+use crate::files::confined;
 
 pub const CHANGED: &str = "changed-quality";
 pub const MUTATION: &str = "mutation";
@@ -273,25 +274,14 @@ impl Run<'_> {
             self.project.baseline()?,
         );
         let (scratch, mut assessment) = (self.receipt_folder().join("logs"), Assessment::default());
-        let needed: &[Measure] = if capability == MUTATION {
-            &[Measure::Mutation]
-        } else {
-            &[Measure::Coverage, Measure::Complexity]
-        };
         for (id, place) in work
             .places
             .iter()
             .filter(|(id, _)| survey.edits.get(*id).is_some_and(|it| !it.is_empty()))
         {
-            let can_measure = |it: &&Repository| {
-                it.id == *id
-                    && needed
-                        .iter()
-                        .all(|measure| it.providers.contains_key(measure))
-                    && it.profiles.len() + it.include.len() > 0
-            };
-            let Some(repository) = config.repositories.iter().find(can_measure) else {
-                assessment.violations.push(format!("{FILE} lacks profiles or a provider of {} for {id}; see `foundation quality init`", json!(needed)));
+            let Some(repository) = config.measuring(id, capability) else {
+                assessment.lacks_tools = true;
+                assessment.violations.push(config::lack(id, capability));
                 continue;
             };
             let patch = place
@@ -340,6 +330,7 @@ impl Run<'_> {
         let Assessment {
             figures,
             violations,
+            lacks_tools,
         } = self.assess(work, survey, &demand.capability).await?;
         let is_enforced = self.project.policy.quality.change_gate == ChangeGate::EnforceHighRisk
             || work.plan.capabilities().any(|it| it == demand.capability)
@@ -364,12 +355,15 @@ impl Run<'_> {
         });
         self.file_receipt(
             &demand.name,
-            &Receipt::new(
-                work,
-                demand,
-                verdict,
-                Vec::from_iter(noted.chain(figures)).join("\n"),
-            ),
+            &Receipt {
+                is_advisory: !is_enforced && !violations.is_empty(),
+                ..Receipt::new(
+                    work,
+                    demand,
+                    verdict,
+                    Vec::from_iter(noted.chain(figures)).join("\n"),
+                )
+            },
         )?;
         if verdict == Verdict::Pass {
             violations
@@ -377,6 +371,14 @@ impl Run<'_> {
                 .take(10)
                 .for_each(|it| self.warn(format!("{}: {it}", demand.capability)));
             return Ok(());
+        }
+        if lacks_tools {
+            return Err(Next::wait(
+                Reason::QualityGate,
+                "the user",
+                format!("{}, or waive {}", violations.join("; "), demand.capability),
+            )
+            .into());
         }
         let next = Next::new(
             Action::Repair,

@@ -123,7 +123,7 @@ impl Run<'_> {
     }
 
     pub async fn require_review(&mut self, work: &Work, survey: &Survey, demand: &Demand) -> Step {
-        self.state.implementers.insert(self.request.implementer());
+        self.note_implementer();
         let mut attempts = self.attempts();
         loop {
             let known = attempts.as_deref().unwrap_or_default();
@@ -254,7 +254,13 @@ impl Run<'_> {
         let (mut diff, mut paths) = (String::new(), Vec::new());
         for (id, place) in &work.places {
             let (base, to) = (&self.sandbox(id)?.base.tree, survey.content.tree(id));
-            let from = earlier.map_or(base.as_str(), |it| it.content.tree(id));
+            // Git may have pruned the tree that was reviewed.
+            let reviewed = earlier.map_or(base.as_str(), |it| it.content.tree(id));
+            let from = place
+                .checkout
+                .edits(reviewed, to)
+                .await
+                .map_or(base.as_str(), |_| reviewed);
             paths.extend(
                 place
                     .checkout
@@ -269,7 +275,10 @@ impl Run<'_> {
                 place.checkout.diff(from, to, 8).await?
             );
         }
-        let open = earlier.map(|it| it.open.clone()).unwrap_or_default();
+        let open = attempts
+            .last()
+            .map(|it| it.open.clone())
+            .unwrap_or_default();
         let mode = if earlier.is_some() {
             Mode::Delta
         } else {
@@ -314,7 +323,7 @@ impl Run<'_> {
             .review
             .self_review
             .take()
-            .filter(|it| it.0 == request.id)
+            .filter(|it| it.0 == request.id && self.project.changes.posture.allows_change_waiver)
         {
             Some((_, Some(report))) => return Ok((Judge::named(MAIN_SESSION), report)),
             // The others have had their turn at this very request.
@@ -372,7 +381,7 @@ impl Run<'_> {
             format!(
                 "{}\n\nAnswer with JSON that fits this schema:\n{:#}\n\nPacket:\n{:#}\n",
                 report::INSTRUCTIONS,
-                report::schema(),
+                report::schema(report::VERDICTS),
                 request.packet
             ),
         )?;

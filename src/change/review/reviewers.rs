@@ -179,6 +179,9 @@ impl Run<'_> {
         {
             let Some(reviewer) = policy.reviewers.get(&**name) else {
                 match Judge::named(name).unfitness(policy, &subjects) {
+                    None if !self.project.changes.posture.allows_change_waiver => {
+                        errors.push("the posture allows no self-review".to_owned())
+                    }
                     None => return Ok(Dispatched::Unavailable(errors, true)),
                     Some(why) => errors.push(why),
                 }
@@ -228,7 +231,7 @@ impl Run<'_> {
             } else {
                 AgentCli::Codex
             },
-            report::schema(),
+            report::schema(report::VERDICTS),
             reviewer.models(project, tier),
         );
         let prompt = Prompt {

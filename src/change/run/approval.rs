@@ -89,9 +89,23 @@ impl Run<'_> {
         let next = Next::new(Action::AskUser, Reason::Approval, message)
             .with("folder", self.project.folder(&self.id))
             .with("plan", self.project.summary(&work.plan));
-        let commands: BTreeSet<&String> = work.plan.tasks.iter().map(|it| &it.verify).collect();
+        let providers = work.plan.execution.providers.iter().map(|(name, it)| {
+            format!(
+                "{name} ({}, {}): {}",
+                it.capability,
+                it.adapter,
+                it.command.join(" ")
+            )
+        });
+        let checks = Vec::from_iter(
+            work.plan
+                .tasks
+                .iter()
+                .map(|it| format!("{} ({}): {}", it.id, it.kind, it.verify))
+                .chain(providers),
+        );
         Err(next
-            .with("verifyCommands", commands)
+            .with("checks", checks)
             .with("route", &work.route)
             .with("missingRoles", missing)
             .with("recommendation", "approve")

@@ -4,7 +4,7 @@ use foundation_actors::leases::{Claim, Denied, Lease};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Run, Work};
+use super::{Demand, Run, Work};
 use crate::change::answer::{Action, Failure, Next, Reason, Step};
 use crate::change::digest;
 use crate::change::evidence::Verdict;
@@ -76,7 +76,7 @@ impl Run<'_> {
             self.file_receipt(&format!("task-{}", task.id), &tick)?;
             self.set_tick(work, &task.id, true)?;
             self.state.issued.remove(&task.id);
-            self.state.implementers.insert(self.request.implementer());
+            self.note_implementer();
             self.save()?;
             self.project.leases().await.release(&lease).await?;
             self.audit(
@@ -199,11 +199,11 @@ impl Run<'_> {
     async fn attempt(&mut self, work: &Work, task: &Task, lease: &Lease) -> Step<Content> {
         let content = self.content(work).await?;
         let is_new = !self.state.issued.contains_key(&task.id);
-        let lacking = self.lacking_work(work, task, &content).await?;
+        let (name, provider) = work.plan.verifier(task);
+        let demand = self.provider_demand(work, &content, name, provider).await?;
+        let lacking = self.lacking_work(work, task, &demand, &content).await?;
         let mut failures = Vec::new();
         if lacking.is_none() {
-            let (name, provider) = work.plan.verifier(task);
-            let demand = self.provider_demand(work, &content, name, provider).await?;
             let (project, term) = (self.project, self.project.policy.execution.lease_term());
             let kept = project
                 .leases()
@@ -239,17 +239,18 @@ impl Run<'_> {
 
     /// Why the task cannot be verified yet. Another task's edits and command are no sign of this one's work.
     async fn lacking_work(
-        &self,
+        &mut self,
         work: &Work,
         task: &Task,
+        demand: &Demand,
         content: &Content,
-    ) -> anyhow::Result<Option<&'static str>> {
+    ) -> Step<Option<&'static str>> {
         let (place, in_scope, now) = (
             work.place(&task.repository)?,
             task.scope(),
             content.tree(&task.repository),
         );
-        let issued = self.state.issued.get(&task.id);
+        let issued = self.state.issued.get(&task.id).cloned();
         let mut edits = place
             .checkout
             .edits(&self.sandbox(&task.repository)?.base.tree, now)
@@ -276,21 +277,27 @@ impl Run<'_> {
             None => Some("It has not been started."),
             Some(_) if !task.changes_behaviour() => None,
             Some(_) if edits.is_empty() => Some(
-                "Nothing in its paths has changed, so it stays unticked. If it needs no edit, amend its kind to chore.",
+                "Nothing in its paths has changed, so it stays unticked. If it needs no edit, amend its kind to chore, which the user must approve.",
             ),
-            Some(_) if earlier.iter().all(|it| it.verify != task.verify) => None,
+            // The tree from then may have been pruned, which takes long enough for work to have been done.
             Some(issued)
                 if place
                     .checkout
                     .edits(&issued.tree, now)
-                    .await?
-                    .iter()
-                    .any(|it| in_scope(&it.path)) =>
+                    .await
+                    .map_or(true, |it| it.iter().any(|it| in_scope(&it.path))) =>
+            {
+                None
+            }
+            // Work done ahead of its turn shows in a command of its own that failed before.
+            Some(_)
+                if earlier.iter().all(|it| it.verify != task.verify)
+                    && !self.passed_before(work, demand).await? =>
             {
                 None
             }
             Some(_) => Some(
-                "Its paths have not changed since it was handed out, and an earlier task has the same verify command. Do the work, or amend it to a command that checks this task alone.",
+                "Its paths have not changed since it was handed out, and its verify command does not show work of its own. Do the work, or amend it to a command that checks this task alone.",
             ),
         })
     }
@@ -357,10 +364,15 @@ impl Run<'_> {
                 .filter(|it| it.repository != task.repository)
                 .map(|it| &it.id),
         );
+        let next = if failures.is_empty() {
+            next
+        } else {
+            self.with_signal(next, &(&task.id, content))
+        };
         let next = next
             .with("verificationFailures", failures)
             .with("readyForOtherOwners", elsewhere);
-        let next = next.with("lease", json!({"owner": lease.holder, "generation": lease.generation, "minutes": self.project.policy.execution.lease_minutes}));
+        let next = next.with("lease", json!({"owner": lease.holder, "generation": lease.generation, "expiresAt": chrono::DateTime::from_timestamp_millis(lease.expires_at_ms as i64)}));
         self.state.issued.insert(task.id.clone(), issued);
         Ok(self.with_budget(next, &standing))
     }

@@ -51,6 +51,7 @@ pub struct Advance {
     pub owner: Option<Text>,
     pub session: Option<String>,
     pub family: Option<Family>,
+    pub stated_family: Option<Family>,
     pub approve: Option<Approve>,
     pub choice: Option<Choice>,
 }
@@ -89,7 +90,7 @@ impl Project {
             return self.working(id, &request);
         };
         run.check_choice()?;
-        let end = run.drive().await;
+        let end = Box::pin(run.drive()).await;
         run.finish(end)
     }
 
@@ -156,6 +157,12 @@ impl Project {
         self.work_of(Plan::read(self, id, read_folder(&folder)?, faults), faults)
     }
 
+    /// Raised by the files that have really changed, and by what has gone wrong.
+    pub(super) fn route(&self, plan: &Plan, state: &State) -> Route {
+        Route::of(plan, &self.policy, &self.root, &state.touched)
+            .escalated(&self.policy, &state.fired)
+    }
+
     pub(super) fn work_of(&self, plan: Plan, faults: &mut Faults) -> anyhow::Result<Work> {
         plan.check(self, faults)?;
         let places = plan
@@ -201,7 +208,7 @@ impl Advance {
         Implementer {
             identity: self.owner.as_deref().unwrap_or(MAIN_SESSION).to_owned(),
             session: self.session.clone(),
-            family: self.family.clone(),
+            family: self.stated_family.clone().or(self.family.clone()),
         }
     }
 }
@@ -296,9 +303,7 @@ impl<'a> Run<'a> {
                 .with("folder", self.project.folder(&self.id))
                 .into());
         }
-        work.route = work
-            .route
-            .escalated(&self.project.policy, &self.state.fired);
+        work.route = self.project.route(&work.plan, &self.state);
         Ok(work)
     }
 
@@ -313,7 +318,10 @@ impl<'a> Run<'a> {
         let mut faults = Faults::default();
         let work = self.project.work(&self.id, &mut faults)?;
         faults.check()?;
-        Ok(work)
+        Ok(Work {
+            route: self.project.route(&work.plan, &self.state),
+            ..work
+        })
     }
 
     pub fn command(&self, through: Through) -> String {
@@ -339,22 +347,28 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Calls for a repair, and says so when the same one has been called for with nothing changed.
+    /// Calls for a repair, if the budget allows one.
     pub fn repair(&mut self, work: &Work, next: Next, unchanged: &impl serde::Serialize) -> Stop {
         let standing = match self.afford(work) {
             Ok(standing) => standing,
             Err(stop) => return stop,
         };
-        let key = digest(&(next.reason, unchanged, work.plan.content_digest()));
+        let next = self.with_budget(next, &standing);
+        self.with_signal(next, &(unchanged, work.plan.content_digest()))
+            .into()
+    }
+
+    /// Says so when the same thing is called for again with nothing changed.
+    fn with_signal(&mut self, mut next: Next, unchanged: &impl serde::Serialize) -> Next {
+        let key = digest(&(next.reason, unchanged));
         let rounds = if self.state.repair.0 == key {
             (self.state.repair.1 + 1).min(3)
         } else {
             1
         };
         self.state.repair = (key, rounds);
-        let mut next = self.with_budget(next, &standing);
         let (signal, advice) = match rounds {
-            1 => return next.into(),
+            1 => return next,
             2 => (
                 "TRY_ALTERNATE_APPROACH",
                 " Nothing has changed since the last round, so try another approach.",
@@ -368,7 +382,16 @@ impl<'a> Run<'a> {
             .fired
             .insert(super::policy::Trigger::TwoFailedAttempts);
         next.message += advice;
-        next.with("signal", signal).into()
+        next.with("signal", signal)
+    }
+
+    /// A model that the caller states corrects what that owner was taken for.
+    pub fn note_implementer(&mut self) {
+        let caller = self.request.implementer();
+        self.state
+            .implementers
+            .retain(|it| self.request.stated_family.is_none() || it.identity != caller.identity);
+        self.state.implementers.insert(caller);
     }
 
     pub fn finish(mut self, end: Step<Next>) -> anyhow::Result<Answer> {

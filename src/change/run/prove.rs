@@ -11,7 +11,7 @@ use crate::change::digest;
 use crate::change::evidence::{self, Binding, Receipt, Verdict};
 use crate::change::git::{Edit, EditKind};
 use crate::change::plan::documents::{Access, Adapter, Impact, Lane, Provider};
-use crate::change::plan::routing::{ReviewTier, Route};
+use crate::change::plan::routing::ReviewTier;
 use crate::change::plan::tasks::{ROOT, Task};
 use crate::change::policy::Trigger;
 use crate::change::sandbox::Content;
@@ -58,7 +58,7 @@ pub struct Survey {
 struct Proof {
     change_id: String,
     workspace_hash: String,
-    /// `pass` or `user-waived`, by provider.
+    /// `pass`, `user-waived` or `not-enforced`, by provider.
     evidence: BTreeMap<String, String>,
     waivers: Vec<Waiver>,
 }
@@ -110,14 +110,20 @@ impl Run<'_> {
                     .await?,
             );
         }
-        let touched = Vec::from_iter(edits.values().flatten().map(|it: &Edit| it.path.clone()));
-        work.route = Route::of(
-            &work.plan,
-            &self.project.policy,
-            &self.project.root,
-            &touched,
-        )
-        .escalated(&self.project.policy, &self.state.fired);
+        self.state.touched = edits
+            .values()
+            .flatten()
+            .map(|it: &Edit| it.path.clone())
+            .collect();
+        work.route = self.project.route(&work.plan, &self.state);
+        // No test can show what a deleted one would have caught.
+        if edits
+            .values()
+            .flatten()
+            .any(|it| it.kind == EditKind::Deleted && evidence::is_test_file(&it.path))
+        {
+            work.route.review = work.route.review.max(ReviewTier::Low);
+        }
 
         let (plan, mut demands) = (&work.plan, Vec::new());
         for (name, provider) in plan
@@ -217,11 +223,17 @@ impl Run<'_> {
         for _ in 0..2 {
             self.prepare(work).await?;
             survey = self.survey(work).await?;
-            self.check_surface(work, &survey)?;
+            self.check_surface(work, &survey).await?;
+            self.require_approval(work)?;
             if self.gather(work, &survey).await? {
                 let standing = |it: &Demand| {
+                    let passed = if self.valid_pass(it).is_ok_and(|it| it.is_advisory) {
+                        "not-enforced"
+                    } else {
+                        "pass"
+                    };
                     self.waiver_for(&survey, it)
-                        .map_or("pass", |_| "user-waived")
+                        .map_or(passed, |_| "user-waived")
                         .to_owned()
                 };
                 let evidence = survey
@@ -372,7 +384,7 @@ impl Run<'_> {
         Err(Next::wait(Reason::CiRequired, "the user", condition).into())
     }
 
-    fn check_surface(&mut self, work: &Work, survey: &Survey) -> Step {
+    async fn check_surface(&mut self, work: &Work, survey: &Survey) -> Step {
         let read_only = work.plan.scopes.iter().filter(|it| it.mode == Access::Read);
         let written = Vec::from_iter(read_only.flat_map(|it| {
             survey
@@ -383,7 +395,14 @@ impl Run<'_> {
                 .map(|edit| shown(&it.id, &edit.path))
         }));
         let additions = self.surface(work, survey).surface_additions;
-        let next = if !written.is_empty() {
+        let mut stranded = Vec::new();
+        for (id, place) in &work.places {
+            stranded.extend(place.stranded().await?.iter().map(|it| shown(id, it)));
+        }
+        let next = if !stranded.is_empty() {
+            let message = "These cannot land, because they are in a submodule or another repository, or tracked though ignored. Make them plain files that are not ignored, or remove them.";
+            Next::new(Action::Repair, Reason::CannotLand, message).with("paths", stranded)
+        } else if !written.is_empty() {
             Next::new(
                 Action::Repair,
                 Reason::ReadRepositoryChanged,

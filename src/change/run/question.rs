@@ -29,6 +29,7 @@ pub struct Question {
 pub struct Offer {
     pub option: &'static str,
     pub meaning: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
 }
 

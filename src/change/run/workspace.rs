@@ -1,14 +1,15 @@
 //! Makes, refreshes and removes a change's worktrees.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Context;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use super::{Run, Work};
+use super::{Question, Run, Work};
 use crate::change::answer::{Action, Failure, Next, Reason, Step};
-use crate::change::git::Edit;
+use crate::change::git::{Edit, Git};
 use crate::change::sandbox::{Content, Place, Sandbox, SetupFailure};
 use crate::change::state::Status;
 use crate::files;
@@ -32,6 +33,14 @@ impl SetupFailure {
     }
 }
 
+fn stamped(place: &Place, paths: Vec<String>) -> BTreeMap<String, String> {
+    paths
+        .into_iter()
+        .map(|path| (place.stamp(&path), path))
+        .map(|(stamp, path)| (path, stamp))
+        .collect()
+}
+
 impl Run<'_> {
     pub fn sandbox(&self, repository: &str) -> anyhow::Result<&Sandbox> {
         self.state
@@ -49,21 +58,22 @@ impl Run<'_> {
 
     pub async fn prepare(&mut self, work: &Work) -> Step {
         for place in work.places.values() {
-            match self.state.sandboxes.get(&place.repository.id) {
-                Some(_) if place.folder.join(".git").exists() => continue,
-                Some(Sandbox { base, .. }) => {
-                    if place.folder.exists() {
-                        return Err(anyhow::anyhow!(
-                            "{} is no longer a worktree; move it away to get a new one",
-                            place.folder.display()
-                        )
-                        .into());
-                    }
-                    let last = place.last_tree().await?;
-                    place.create(base).await?;
-                    place.switch(base, &last).await?;
-                    self.sandbox_mut(place).is_set_up = false;
-                    self.warn("the workspace was missing, and is back as Foundation last saw it");
+            let known = self.state.sandboxes.get_mut(&place.repository.id);
+            if let Some(sandbox) = known.filter(|_| place.is_whole()) {
+                place.reattach(sandbox).await?;
+                continue;
+            }
+            self.move_aside(place)?;
+            match self.state.sandboxes.get_mut(&place.repository.id) {
+                Some(sandbox) => {
+                    let last = place
+                        .last_tree()
+                        .await
+                        .unwrap_or_else(|_| sandbox.base.tree.clone());
+                    place.create(&sandbox.base).await?;
+                    place.switch(&sandbox.base, &last).await?;
+                    (sandbox.is_set_up, sandbox.folder) = (false, place.folder.clone());
+                    self.warn("the workspace was missing, and is back with what Foundation still had of it");
                 }
                 None => self.create(place).await?,
             }
@@ -107,26 +117,29 @@ impl Run<'_> {
         }
     }
 
-    async fn create(&mut self, place: &Place) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            self.project.unfinished_landing()?.is_none(),
-            "another change is half landed; `foundation changes` shows which to advance first"
-        );
-        let (landed, base) = (self.project.landings()?, place.base_now().await?);
-        // After a crash or lost state there can be a worktree that nobody knows of, and it may hold work.
+    /// After a crash or lost state there can be a worktree that is not to be trusted, and it may hold work.
+    fn move_aside(&mut self, place: &Place) -> anyhow::Result<()> {
         if place.folder.exists() {
             let kept = self.project.state(format!(
                 "recovery/workspaces/{}-{}",
                 self.id,
                 chrono::Utc::now().timestamp_millis()
             ));
-            files::create_parent(&kept)?;
-            std::fs::rename(&place.folder, &kept)?;
+            files::move_to(&place.folder, &kept)?;
             self.warn(format!(
                 "an earlier workspace was in the way, and is now at {}",
                 kept.display()
             ));
         }
+        Ok(())
+    }
+
+    async fn create(&mut self, place: &Place) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.project.unfinished_landing()?.is_none(),
+            "another change is half landed; `foundation changes` shows which to advance first"
+        );
+        let (landed, base) = (self.project.landings()?, place.base_now().await?);
         place.create(&base).await?;
         let mut conflicts = Vec::new();
         if self.state.restores_work && place.file("patch").exists() {
@@ -138,12 +151,17 @@ impl Run<'_> {
                 .lines()
                 .map(str::to_owned)
                 .collect();
-            anyhow::ensure!(
-                applied.succeeded || !conflicts.is_empty(),
-                "the work in {} no longer applies: {}",
-                place.file("patch").display(),
-                applied.errors
-            );
+            if !applied.succeeded && conflicts.is_empty() {
+                let kept = self.project.state(format!(
+                    "recovery/undone/{}/{}.patch",
+                    self.id, place.repository.id
+                ));
+                files::move_to(&place.file("patch"), &kept)?;
+                self.warn(format!(
+                    "the change's work no longer applies to the checkout; redo it from {}",
+                    kept.display()
+                ));
+            }
             git.stage(&Vec::from_iter(
                 conflicts.iter().map(|it| Edit::new("M", it)),
             ))
@@ -152,7 +170,8 @@ impl Run<'_> {
         *self.sandbox_mut(place) = Sandbox {
             base,
             landed,
-            new_conflicts: conflicts,
+            folder: place.folder.clone(),
+            conflicts: stamped(place, conflicts),
             ..Sandbox::default()
         };
         Ok(())
@@ -189,15 +208,25 @@ impl Run<'_> {
     pub async fn follow_bases(&mut self, work: &Work, content: &Content) -> anyhow::Result<bool> {
         let (landed, mut has_moved) = (self.project.landings()?, false);
         for (id, place) in &work.places {
-            let sandbox = self.sandbox(id)?;
-            if sandbox.landed != landed || sandbox.base.head != place.checkout.head().await? {
+            let sandbox = self.sandbox_mut(place);
+            // A reset or a switch of branch there drops the user's uncommitted edits, which is not the change's doing.
+            let fork = Git::at(&place.folder)
+                .query(&["merge-base", "HEAD", &sandbox.base.commit])
+                .await?
+                .filter(|it| *it != sandbox.base.commit);
+            let has_left_base = fork.is_some();
+            sandbox.base.commit = fork.unwrap_or(sandbox.base.commit.clone());
+            if has_left_base
+                || sandbox.landed != landed
+                || sandbox.base.head != place.checkout.head().await?
+            {
                 has_moved |= self.replay(place, content.tree(id)).await?;
             }
         }
         Ok(has_moved)
     }
 
-    /// Puts the work in `tree` on top of the checkout as it is now, and says whether that changed any file.
+    /// Puts the work in `tree` on top of the checkout as it is now, and says whether the proof must be made again.
     pub async fn replay(&mut self, place: &Place, tree: &str) -> anyhow::Result<bool> {
         let (landed, base) = (self.project.landings()?, place.base_now().await?);
         let former = self.sandbox(&place.repository.id)?.base.clone();
@@ -213,9 +242,11 @@ impl Run<'_> {
             .iter()
             .any(|it| crate::change::evidence::is_lockfile(&it.path));
         let sandbox = self.sandbox_mut(place);
-        (sandbox.base, sandbox.landed, sandbox.new_conflicts) = (base, landed, merge.conflicts);
+        (sandbox.base, sandbox.landed, sandbox.conflicts) =
+            (base, landed, stamped(place, merge.conflicts));
         sandbox.is_set_up &= !has_new_lockfile;
-        if merge.tree != tree {
+        let has_changed = merge.tree != tree || sandbox.base.tree != former.tree;
+        if has_changed {
             self.state.status = Status::Building;
             self.audit("replayed", json!({"repository": place.repository.id}))?;
             self.warn(format!(
@@ -224,43 +255,63 @@ impl Run<'_> {
             ));
         }
         self.save()?;
-        Ok(merge.tree != tree)
+        Ok(has_changed)
     }
 
-    /// Stops while a replay's conflict stands. One without markers, as over a deleted file, is reported once.
+    /// Stops while a replay's conflict stands. One without markers, as in a binary file, stands until the file is touched.
     pub fn require_no_conflict(&mut self, work: &Work, content: &Content) -> Step {
-        let mut paths = Vec::new();
+        let (mut marked, mut unmarked) = (Vec::new(), Vec::new());
         for place in work.places.values() {
-            let has_markers = |path: &String| {
-                files::read_text(&place.folder.join(path)).is_ok_and(|text| {
+            let has_markers = |file: &Path| {
+                files::read_text(file).is_ok_and(|text| {
                     text.lines()
                         .any(|it| it.starts_with("<<<<<<< ") || it.starts_with(">>>>>>> "))
                 })
             };
-            let sandbox = self.sandbox_mut(place);
-            let unreported = std::mem::take(&mut sandbox.new_conflicts);
-            sandbox.conflicts.extend(unreported.iter().cloned());
-            sandbox
-                .conflicts
-                .retain(|it| has_markers(it) || unreported.contains(it));
-            paths.extend(sandbox.conflicts.iter().map(|it| place.folder.join(it)));
+            let conflicts = &mut self.sandbox_mut(place).conflicts;
+            conflicts.retain(|path, stamp| {
+                *stamp == place.stamp(path) || has_markers(&place.folder.join(path))
+            });
+            for file in conflicts.keys().map(|it| place.folder.join(it)) {
+                if has_markers(&file) {
+                    &mut marked
+                } else {
+                    &mut unmarked
+                }
+                .push(file);
+            }
         }
-        if paths.is_empty() {
-            return Ok(());
+        if !marked.is_empty() {
+            let next = Next::new(
+                Action::Repair,
+                Reason::MergeConflict,
+                "The checkout and this change altered the same lines. Resolve these files in the workspace; the change's side comes first.",
+            );
+            return Err(self.repair(work, next.with("paths", marked), content));
+        } else if !unmarked.is_empty() {
+            let message = "The checkout and this change both altered these files, and they cannot be merged by line. Put the right version in the workspace, or ask the user.";
+            self.ask(
+                Question::new(Reason::MergeConflict, message, (&unmarked, content))
+                    .with("paths", &unmarked)
+                    .option(
+                        "keep-workspace",
+                        "Let the workspace's version replace the checkout's",
+                    ),
+            )?;
+            self.state
+                .sandboxes
+                .values_mut()
+                .for_each(|it| it.conflicts.clear());
         }
-        let next = Next::new(
-            Action::Repair,
-            Reason::MergeConflict,
-            "The checkout and this change altered the same lines. Resolve these files in the workspace; the change's side comes first.",
-        );
-        Err(self.repair(work, next.with("paths", paths), content))
+        Ok(())
     }
 
     /// Removes every worktree. Work that differs from `landed` is first saved as a patch under `keep`.
     pub async fn remove_workspaces(&mut self, landed: &Content, keep: &Path) -> anyhow::Result<()> {
-        for (id, sandbox) in self.state.sandboxes.clone() {
+        for (id, mut sandbox) in self.state.sandboxes.clone() {
             let place = Place::of(self.project, &self.id, &id)?;
-            if place.folder.join(".git").exists() && place.file("index").exists() {
+            if place.is_whole() {
+                place.reattach(&mut sandbox).await?;
                 let (before, now) = (
                     landed.0.get(&id).unwrap_or(&sandbox.base.tree),
                     place.tree_now(&sandbox).await?,
@@ -271,6 +322,13 @@ impl Run<'_> {
                     self.warn(format!(
                         "work that did not land is saved in {}",
                         patch.display()
+                    ));
+                }
+                for path in place.stranded().await? {
+                    files::move_to(&place.folder.join(&path), &keep.join(&id).join(&path))?;
+                    self.warn(format!(
+                        "{path} could not land, and is kept under {}",
+                        keep.display()
                     ));
                 }
             }

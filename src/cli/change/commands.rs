@@ -299,12 +299,11 @@ impl From<Why> for Ruling {
 
 impl From<Caller> for run::Advance {
     fn from(caller: Caller) -> Self {
-        let usual = Self::of_host();
         Self {
             through: caller.through,
             owner: caller.owner,
-            family: caller.implementer.or(usual.family.clone()),
-            ..usual
+            stated_family: caller.implementer,
+            ..Self::of_host()
         }
     }
 }

@@ -14,10 +14,23 @@ use super::{print, print_json, while_open};
 use crate::app::App;
 use crate::auth::Grants;
 use crate::change::answer::Reason;
+use crate::change::autonomy::ReasonCode;
+use crate::change::faults::choice;
 use crate::change::request::{Reply, Request};
 use crate::change::{Changes, MemorySource, Reach, yaml};
 use crate::config::Config;
 use crate::db::Database;
+
+// The options that every command of the change loop takes. A doc comment would replace their help.
+#[derive(Default, clap::Args)]
+pub struct Shared {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Alter a change that an autonomy session is running, for this reason code
+    #[arg(long, global = true, hide_short_help = true, value_name = "CODE", value_parser = choice::<ReasonCode>)]
+    pub bypass_autonomy_lock: Option<ReasonCode>,
+}
 
 type LazyApp = Arc<OnceCell<Option<App>>>;
 
@@ -45,7 +58,14 @@ fn memory_source(config: &Config, app: &LazyApp) -> MemorySource {
     })
 }
 
-pub async fn perform(config: &Config, request: Request, json: bool) -> anyhow::Result<()> {
+pub async fn perform(
+    config: &Config,
+    request: Request,
+    Shared {
+        json,
+        bypass_autonomy_lock,
+    }: Shared,
+) -> anyhow::Result<()> {
     let show: fn(&serde_json::Value) -> String = match request {
         Request::Template | Request::QualityInit { .. } => |view| format!("{view:#}"),
         Request::Packet { .. } => ToString::to_string,
@@ -82,7 +102,9 @@ pub async fn perform(config: &Config, request: Request, json: bool) -> anyhow::R
         }
     };
     let reply = while_open(open, close, async |changes| {
-        changes.perform(&Grants::owner(), None, request).await
+        changes
+            .perform(&Grants::owner(), None, request, bypass_autonomy_lock)
+            .await
     })
     .await?;
     let has_faults = match &reply {

@@ -1,5 +1,6 @@
 //! One call to whichever model a provider spec names: an agent's command line, or an HTTP service.
 
+pub mod chain;
 pub mod cli;
 
 use std::sync::Arc;

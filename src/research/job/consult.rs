@@ -1,6 +1,7 @@
 //! Asks models: folding, fallbacks, retries, the cache and the job's token ceiling.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use foundation_actors::crew::Heartbeat;
@@ -15,9 +16,9 @@ use crate::crypto::sha256_hex;
 use crate::db::budget::{Claim, Term};
 use crate::providers::generation::Prompt;
 use crate::providers::models::Miss;
-use crate::text::size::{Cost, prefix};
+use crate::providers::models::chain::{self, Chain};
+use crate::text::size::Cost;
 
-const OUTPUT_TOKENS: u32 = 8000;
 pub const WORKFLOW: &str = "deep_research";
 
 #[derive(Serialize, Deserialize)]
@@ -152,59 +153,44 @@ impl Job {
             });
         }
         let (settings, consultation) = (&research.config.research, &research.config.consultation);
-        let retries = settings
-            .deep_research_max_retries
-            .unwrap_or(consultation.max_retries);
-        let pause = settings
-            .deep_research_retry_delay
-            .unwrap_or(consultation.retry_delay)
-            .0;
-        let for_workflow = consultation
-            .workflows
-            .get(WORKFLOW)
-            .and_then(|it| it.timeout_override);
-        let (mut tokens, mut misses) = (0, Vec::new());
-        for spec in chain {
-            let own = consultation
-                .overrides
-                .iter()
-                .find(|(name, _)| ModelSpec::parse(name).is_ok_and(|it| it == *spec));
-            let own = own.map(|(_, it)| it.clone()).unwrap_or_default();
-            let usual = parts
-                .iter()
-                .map(|part| part.timeout(&research.config))
-                .max()
-                .unwrap_or_default();
-            let limit = own.timeout.or(for_workflow).map_or(usual, |it| it.0);
+        let chain = Chain {
+            specs: chain,
+            retries: settings
+                .deep_research_max_retries
+                .unwrap_or(consultation.max_retries),
+            pause: settings
+                .deep_research_retry_delay
+                .unwrap_or(consultation.retry_delay)
+                .0,
+        };
+        let usual = parts
+            .iter()
+            .map(|part| part.timeout(&research.config))
+            .max()
+            .unwrap_or_default();
+        let (tokens, pause) = (&AtomicU32::new(0), chain.pause);
+        let attempt = |spec| async move {
+            let (limit, max_output_tokens) = chain::limits(consultation, WORKFLOW, spec, usual);
             let prompt = Prompt {
                 instructions: &asked.0,
                 input,
                 schema_name: parts[0].key(),
                 schema: &asked.1,
-                max_output_tokens: own.max_tokens.unwrap_or(OUTPUT_TOKENS),
+                max_output_tokens,
             };
-            for retry in 0..=retries {
-                beat.beat(limit + pause);
-                let (answer, spent) = self.call(spec, &prompt, limit).await?;
-                tokens += spent;
-                match answer.and_then(|answer| fitting(answer, parts)) {
-                    Ok(answer) => {
-                        research
-                            .answers
-                            .insert(key.to_owned(), Arc::new(answer.clone()));
-                        return Ok(Consulted { answer, tokens });
-                    }
-                    Err(miss) if miss.is_worth_retrying && retry < retries => {
-                        tokio::time::sleep(pause).await
-                    }
-                    Err(miss) => {
-                        misses.push(format!("{spec}: {}", prefix(&miss.reason, 300)));
-                        break;
-                    }
-                }
-            }
-        }
-        Err(misses.join("; "))
+            beat.beat(limit + pause);
+            let (answer, spent) = self.call(spec, &prompt, limit).await?;
+            tokens.fetch_add(spent, Ordering::Relaxed);
+            Ok(answer.and_then(|answer| fitting(answer, parts)))
+        };
+        let (_, answer) = chain.first_answer(attempt).await?;
+        research
+            .answers
+            .insert(key.to_owned(), Arc::new(answer.clone()));
+        Ok(Consulted {
+            answer,
+            tokens: tokens.load(Ordering::Relaxed),
+        })
     }
 
     /// One call within the job's ceiling. Fails if there is no budget for it.

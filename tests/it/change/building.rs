@@ -66,7 +66,7 @@ async fn a_task_is_ticked_only_when_its_own_work_passes() {
     assert_eq!(repo.advance().await["tasks"][0]["id"], "T002");
     assert_has(
         text(&repo.advance().await["message"]),
-        "an earlier task has the same verify command",
+        "does not show work of its own",
     );
     repo.replace("openspec/changes/greet/tasks.md", "[ ]", "[x]");
     assert_next(&repo.land().await, "REPAIR tick-not-verified");
@@ -278,4 +278,22 @@ async fn memories_go_into_packets_and_decisions_into_memory_only_where_there_is_
     repo.json("advance greet --undo-land --decision-ref chat")
         .await;
     assert_lacks(repo.home.ok(&["recall", "one script"]).await, "tiny");
+}
+
+#[tokio::test]
+async fn work_done_ahead_of_its_turn_counts_only_if_its_own_command_failed_before() {
+    for (verify, expected) in [
+        ("sh -n greet.sh", "EDIT task"),
+        ("grep -q hello greet.sh", "DONE reached"),
+    ] {
+        let repo = Repo::new().await;
+        let second = json!({"outcome": "Second", "verify": verify, "paths": ["greet.sh"]});
+        assert_next(
+            &repo
+                .built(json!({"tasks": [draft()["tasks"][0], second]}))
+                .await,
+            "EDIT task",
+        );
+        assert_next(&repo.json("advance greet --through build").await, expected);
+    }
 }

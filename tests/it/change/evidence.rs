@@ -134,7 +134,7 @@ async fn adapters_judge_reports_and_secrets_stay_out_of_logs() {
     let repo = Repo::new().await;
     let provider = |adapter: &str, script: &str, more: Value| {
         merged(
-            json!({"adapter": adapter, "capability": "static-analysis", "command": ["sh", "-c", format!("{script} | cat")]}),
+            json!({"adapter": adapter, "capability": "static-analysis", "command": ["sh", "-c", format!("{script} && test -d .")]}),
             more,
         )
     };
@@ -178,7 +178,7 @@ async fn risky_changes_need_ci_evidence_that_is_signed_for_this_workspace() {
         BASE64_STANDARD.encode(pair.public_key())
     );
     repo.author("amend greet", with_providers(json!({"ci": {"adapter": "external", "capability": "deployment", "ci": {"issuer": "ci", "publicKey": key}}}))).await;
-    let asked = repo.advance().await;
+    let asked = repo.choose(&repo.advance().await, "approve").await;
     assert_next(&asked, "RUN_EXTERNAL external-evidence");
     assert_eq!(
         asked["workspaceHash"],

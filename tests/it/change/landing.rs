@@ -300,3 +300,43 @@ async fn several_repositories_are_built_side_by_side_and_land_in_dependency_orde
         "greet",
     );
 }
+
+#[tokio::test]
+async fn git_commands_in_the_workspace_a_gc_and_a_move_lose_nothing() {
+    let mut repo = Repo::new().await;
+    repo.sh("mkdir d; echo f > d/f; echo '*.local' > .gitignore; git add -A; git commit -qm d; echo mine > notes; echo wip >> 'read me.txt'");
+    repo.begin(json!({})).await;
+    repo.sh("cd .foundation/sandboxes/greet; git switch -qc feature main; mv d e; ln -s e d; git init -q nested; echo precious > nested/a; touch x.local; git add -f x.local");
+    repo.implement();
+    assert_eq!(repo.advance().await["paths"], json!(["nested/"]));
+    repo.sh("cd .foundation/sandboxes/greet; mv nested ~/; git add -f x.local");
+    assert_eq!(repo.advance().await["paths"], json!(["x.local"]));
+    repo.sh("cd .foundation/sandboxes/greet; git rm -qf x.local");
+    assert_next(&repo.advance().await, "DONE reached");
+    repo.sh("git gc -q --prune=now; mv ~/nested .foundation/sandboxes/greet/; mv \"$PWD\" ~/moved");
+    repo.root = repo.home.path("moved");
+    assert_eq!(repo.land().await["status"], "archived");
+    assert_eq!(repo.sh("cat notes d/f greet.sh; tail -1 'read me.txt'; cat .foundation/recovery/after-land/greet/root/nested/a; git worktree list | wc -l"), "mine\nf\necho hello\nwip\nprecious\n1");
+}
+
+#[tokio::test]
+async fn a_binary_conflict_or_a_lost_index_never_overwrites_the_checkout() {
+    let repo = Repo::new().await;
+    repo.begin(json!({})).await;
+    repo.implement();
+    repo.edit("logo", "\0ours");
+    repo.advance().await;
+    repo.write("logo", "\0theirs");
+    assert_next(
+        &repo.choose(&repo.land().await, "replay").await,
+        "ASK_USER merge-conflict",
+    );
+    assert_next(&repo.land().await, "ASK_USER merge-conflict");
+
+    repo.sh("rm -r .foundation/changes/greet/root.index .foundation/sandboxes/greet");
+    assert_next(&repo.land().await, "REPAIR evidence-failed");
+    assert_eq!(
+        repo.sh("cat logo | tr -d '\\0'; cat .foundation/sandboxes/greet/greet.sh"),
+        "theirsecho hi"
+    );
+}

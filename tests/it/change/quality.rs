@@ -11,10 +11,14 @@ async fn the_gate_warns_or_stops_high_risk_changes_by_their_changed_lines() {
     repo.answers("claude", &[PASS]);
     assert_has(
         repo.built(json!({"impact": "high"})).await["warnings"].to_string(),
-        "lacks profiles or a provider",
+        "needs profiles and a provider",
+    );
+    assert_eq!(
+        repo.advance().await["evidence"]["quality-gate"],
+        "not-enforced"
     );
     repo.policy(json!({"quality": {"changeGate": "enforce-high-risk"}}));
-    assert_next(&repo.advance().await, "REPAIR quality-gate");
+    assert_next(&repo.advance().await, "WAIT quality-gate");
 
     repo.write("Cargo.toml", "");
     assert_eq!(

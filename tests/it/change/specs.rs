@@ -96,16 +96,15 @@ async fn an_amendment_keeps_finished_work_and_never_reuses_an_id() {
     let repo = Repo::new().await;
     assert_next(&repo.built(json!({})).await, "DONE reached");
     let task = |outcome: &str| json!({"tasks": [{"outcome": outcome, "verify": "test -e notes", "paths": ["notes"], "kind": "docs"}]});
-    repo.author("amend greet", task("Second")).await;
     assert_next(
-        &repo
-            .author(
-                "amend greet",
-                merged(task("Third"), json!({"removeTasks": ["T002"]})),
-            )
-            .await,
+        &repo.author("amend greet", task("Second")).await,
         "DONE recorded",
     );
+    repo.author(
+        "amend greet",
+        merged(task("Third"), json!({"removeTasks": ["T002"]})),
+    )
+    .await;
     assert_eq!(repo.advance().await["tasks"][0]["id"], "T003");
     assert_has(
         repo.read("openspec/changes/greet/tasks.md"),
@@ -235,4 +234,45 @@ async fn abandoning_removes_the_worktree_and_keeps_the_work() {
     assert!(repo.has(".foundation/recovery/abandoned/greet/change/tasks.md"));
     assert_next(&repo.begin(json!({})).await, "EDIT task");
     repo.sh("git apply .foundation/recovery/abandoned/greet/root.patch && sh tests/greet.sh");
+}
+
+#[tokio::test]
+async fn an_amendment_that_weakens_the_proof_needs_approval_again() {
+    let repo = Repo::new().await;
+    let mut requirement = draft()["requirements"][0].take();
+    let restated = json!({"requirements": [requirement.clone()], "tasks": [{"id": "T001", "outcome": "In other words"}]});
+    requirement["evidence"] = json!(["test", "acceptance"]);
+    let provider = |capability: &str| json!({"execution": {"providers": {"own": {"capability": capability, "command": ["ls", "."]}}}});
+    let weaker = [
+        json!({"tasks": [{"id": "T001", "kind": "refactor"}]}),
+        json!({"tasks": [{"id": "T001", "verify": "test -d ."}]}),
+        json!({"removeTasks": ["T002"]}),
+        json!({"requirements": [merged(requirement.clone(), json!({"evidence": ["test"]}))]}),
+        json!({"size": "l"}),
+        provider("test"),
+        provider("mutation"),
+    ];
+    let tasks =
+        json!([draft()["tasks"][0], {"outcome": "Second", "verify": "false", "paths": ["b"]}]);
+    for (at, amendment) in weaker.into_iter().enumerate() {
+        repo.begin(json!({"id": format!("c{at}"), "requirements": [requirement], "tasks": tasks}))
+            .await;
+        assert_next(
+            &repo.author(&format!("amend c{at}"), restated.clone()).await,
+            "DONE recorded",
+        );
+        assert_next(
+            &repo.author(&format!("amend c{at}"), amendment).await,
+            "ASK_USER approval",
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_role_that_the_real_diff_selects_must_approve_too() {
+    let repo = Repo::with_policy(json!({"approval": {"roles": ["qa", "security"]}})).await;
+    repo.built(json!({})).await;
+    repo.edit("auth/login.sh", "exit 0\n");
+    assert_eq!(repo.advance().await["missingRoles"], json!(["security"]));
+    assert_eq!(repo.json("metrics greet").await["route"]["review"], "high");
 }

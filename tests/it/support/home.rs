@@ -87,10 +87,18 @@ impl Home {
     }
 
     pub fn config(&self) -> Config {
-        let environment = self.settings.iter().cloned().collect();
+        self.config_with(&[])
+    }
+
+    pub fn config_with(&self, settings: Settings) -> Config {
+        let more = settings
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.to_string()));
+        let environment = self.settings.iter().cloned().chain(more).collect();
         config::load(&Sources {
             environment,
-            ..Sources::default()
+            home: Some(self.path("")),
+            project: None,
         })
         .unwrap()
         .config
