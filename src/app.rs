@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foundation_actors::Tree;
+use crate::auth::Grants;
+use foundation_actors::{ChildState, Tree};
+use metrics::{counter, gauge};
+use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 
 use crate::config::Config;
 use crate::db::budget::{Budgets, Ledger};
 use crate::db::{Database, migrate};
-use crate::memory::Memory;
+use crate::memory::{self, Memory};
 use crate::research::Research;
 
 /// After this, callers are served by keyword while the model's download goes on.
@@ -61,6 +64,31 @@ impl App {
         let memory = Arc::clone(&self.memory);
         let loading = tokio::spawn(async move { memory.vectors().warm_up().await });
         let _ = tokio::time::timeout(MODEL_PATIENCE, loading).await;
+    }
+
+    pub async fn diagnostics(&self, grants: &Grants) -> memory::Result<Value> {
+        let mut diagnostics = self.memory.diagnostics(grants).await?;
+        diagnostics["actors"] = json!(self.tree.report().await);
+        Ok(diagnostics)
+    }
+
+    /// Brings the metrics that are levels up to date.
+    pub async fn set_gauges(&self) {
+        let pool = &self.database.pool;
+        gauge!("foundation_db_pool_connections", "state" => "idle").set(pool.num_idle() as f64);
+        gauge!("foundation_db_pool_connections", "state" => "busy")
+            .set((pool.size() as usize).saturating_sub(pool.num_idle()) as f64);
+        gauge!("foundation_db_pool_limit").set(pool.options().get_max_connections());
+        self.memory.set_gauges();
+        for child in self.tree.report().await {
+            let labels = [("actor", child.name)];
+            counter!("foundation_actor_restarts_total", &labels)
+                .absolute(child.starts.saturating_sub(1).into());
+            gauge!("foundation_actor_up", &labels)
+                .set(u8::from(child.state == ChildState::Running));
+            gauge!("foundation_actor_mailbox_depth", &labels).set(child.mailbox_depth as f64);
+            gauge!("foundation_actor_workers", &labels).set(child.workers.len() as f64);
+        }
     }
 
     pub async fn close(&self) {

@@ -83,7 +83,7 @@ impl<C: Chore> Actor for ChoreActor<C> {
         task: &mut JoinSet<()>,
     ) -> Result<(), ActorProcessingErr> {
         task.try_join_next().transpose()?;
-        pulse.answer();
+        pulse.answer().await;
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
+use tracing::Instrument;
 
 /// Why a task gave no result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -104,16 +105,19 @@ impl Crew {
         for (place, task) in tasks.into_iter().enumerate() {
             let turn = Arc::clone(&room).acquire_owned().await;
             let (crew, heartbeat) = (self.clone(), parent.child());
-            running.spawn(async move {
-                let _turn = turn;
-                (
-                    place,
-                    heartbeat
-                        .watch(None, crew.run(task(heartbeat.clone())))
-                        .await
-                        .flatten(),
-                )
-            });
+            running.spawn(
+                async move {
+                    let _turn = turn;
+                    (
+                        place,
+                        heartbeat
+                            .watch(None, crew.run(task(heartbeat.clone())))
+                            .await
+                            .flatten(),
+                    )
+                }
+                .in_current_span(),
+            );
         }
         while let Some(ended) = running.join_next().await {
             if let Ok((place, result)) = ended {
@@ -167,6 +171,7 @@ impl Actor for Member {
         task: Task,
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
+        crate::faults::strike("crew member").await;
         task.await;
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! An address that survives restarts and bounds the mailbox behind it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use ractor::{ActorRef, Message};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -14,7 +14,24 @@ pub enum Refusal {
     Restarting(&'static str),
 }
 
+/// The bounds on one actor's mailbox, each with its size.
+#[derive(Clone, Default)]
+pub(crate) struct Rooms(Arc<Mutex<Vec<Room>>>);
+
+type Room = (Arc<Semaphore>, usize);
+
+impl Rooms {
+    pub fn taken(&self) -> usize {
+        let rooms = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        rooms
+            .iter()
+            .map(|(room, size)| size - room.available_permits())
+            .sum()
+    }
+}
+
 pub struct Handle<M> {
+    pub(crate) rooms: Rooms,
     pub(crate) name: &'static str,
     pub(crate) current: watch::Receiver<Option<ActorRef<M>>>,
 }
@@ -23,12 +40,24 @@ impl<M> Clone for Handle<M> {
     fn clone(&self) -> Self {
         Self {
             name: self.name,
+            rooms: self.rooms.clone(),
             current: self.current.clone(),
         }
     }
 }
 
 impl<M: Message> Handle<M> {
+    /// A bound for [`Self::send_within`], whose use shows as the actor's mailbox depth.
+    pub fn room(&self, size: usize) -> Arc<Semaphore> {
+        let room = Arc::new(Semaphore::new(size));
+        self.rooms
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push((Arc::clone(&room), size));
+        room
+    }
+
     /// Sends without a permit. Only for messages whose number is bounded some other way.
     pub fn send(&self, message: M) -> Result<(), Refusal> {
         let current = self.current.borrow();

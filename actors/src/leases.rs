@@ -155,11 +155,12 @@ pub struct Tracker<S> {
 impl<S: Store + Clone> Tracker<S> {
     pub async fn start(tree: &Tree) -> Self {
         let actor = TrackerActor(PhantomData);
+        let handle = tree
+            .supervise("lease tracker", RestartPolicy::default(), actor)
+            .await;
         Self {
-            handle: tree
-                .supervise("lease tracker", RestartPolicy::default(), actor)
-                .await,
-            room: Arc::new(Semaphore::new(WAITING_REQUESTS)),
+            room: handle.room(WAITING_REQUESTS),
+            handle,
         }
     }
 
@@ -235,11 +236,14 @@ impl<S: Store> Actor for TrackerActor<S> {
     ) -> Result<(), ActorProcessingErr> {
         match message {
             Message::Ask(store, request, reply, _permit) => {
+                let asks = matches!(request, Request::Grant(_) | Request::Renew { .. });
                 let transact = move || store.transact(|table, now| table.apply(request, now));
                 let answer = tokio::task::spawn_blocking(transact).await?;
-                let _ = reply.send(answer.map_err(Denied::Store).flatten());
+                let answer = answer.map_err(Denied::Store).flatten();
+                metrics::counter!("foundation_lease_requests_total", "outcome" => if answer.is_ok() { "granted" } else { "denied" }).increment(asks.into());
+                let _ = reply.send(answer);
             }
-            Message::Heartbeat(pulse) => pulse.answer(),
+            Message::Heartbeat(pulse) => pulse.answer().await,
         }
         Ok(())
     }

@@ -62,11 +62,12 @@ impl<B: Books> Clone for Ledger<B> {
 impl<B: Books> Ledger<B> {
     pub async fn start(tree: &Tree, books: B) -> Self {
         let actor = LedgerActor(Arc::new(books));
+        let handle = tree
+            .supervise("budget ledger", RestartPolicy::default(), actor)
+            .await;
         Self {
-            handle: tree
-                .supervise("budget ledger", RestartPolicy::default(), actor)
-                .await,
-            room: Arc::new(Semaphore::new(WAITING_ENTRIES)),
+            room: handle.room(WAITING_ENTRIES),
+            handle,
         }
     }
 
@@ -145,7 +146,9 @@ impl<B: Books> Actor for LedgerActor<B> {
                 let granted = in_time(self.0.reserve(claim))
                     .await
                     .map_err(Declined::Unknown);
-                let _ = reply.send(granted.and_then(|receipt| receipt.ok_or(Declined::Spent)));
+                let granted = granted.and_then(|receipt| receipt.ok_or(Declined::Spent));
+                metrics::counter!("foundation_ledger_reservations_total", "outcome" => if granted.is_ok() { "granted" } else { "declined" }).increment(1);
+                let _ = reply.send(granted);
             }
             Message::Settle(receipt, usage, done) => {
                 if let Err(error) = in_time(self.0.settle(receipt, usage)).await {
@@ -153,7 +156,7 @@ impl<B: Books> Actor for LedgerActor<B> {
                 }
                 let _ = done.send(());
             }
-            Message::Heartbeat(pulse) => pulse.answer(),
+            Message::Heartbeat(pulse) => pulse.answer().await,
         }
         Ok(())
     }

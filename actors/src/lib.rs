@@ -6,6 +6,7 @@
 pub mod batcher;
 pub mod chore;
 pub mod crew;
+pub mod faults;
 mod handle;
 pub mod leases;
 pub mod ledger;

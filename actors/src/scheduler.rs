@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::crew::Crew;
@@ -45,10 +46,14 @@ pub struct Timing {
     pub term: Duration,
 }
 
+const WAITING_WAKES: usize = 16;
 const STORE_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
-pub struct Scheduler(Handle<Message>);
+pub struct Scheduler {
+    handle: Handle<Message>,
+    room: Arc<Semaphore>,
+}
 
 impl Scheduler {
     pub async fn start<J: Jobs>(
@@ -58,18 +63,26 @@ impl Scheduler {
         timing: Timing,
     ) -> Self {
         let actor = SchedulerActor { jobs, timing };
-        Self(tree.supervise(name, RestartPolicy::default(), actor).await)
+        let handle = tree.supervise(name, RestartPolicy::default(), actor).await;
+        Self {
+            room: handle.room(WAITING_WAKES),
+            handle,
+        }
     }
 
     /// Looks for a job now. If this is lost, the next poll finds it.
     pub fn wake(&self) {
-        let _ = self.0.send(Message::Look);
+        // Outside the caller's span, since the job that is found may be anyone's.
+        let _ = tracing::dispatcher::with_default(&tracing::Dispatch::none(), || {
+            self.handle.send_within(&self.room, 1, Message::Wake)
+        });
     }
 }
 
 enum Message {
     Poll,
     Look,
+    Wake(OwnedSemaphorePermit),
     Heartbeat(Pulse),
 }
 
@@ -118,11 +131,12 @@ impl<J: Jobs> Actor for SchedulerActor<J> {
     ) -> Result<(), ActorProcessingErr> {
         let polls = match message {
             Message::Heartbeat(pulse) => {
-                pulse.answer();
+                pulse.answer().await;
                 return Ok(());
             }
             Message::Poll => true,
             Message::Look => false,
+            Message::Wake(_permit) => false,
         };
         let asked = Instant::now();
         if held.len() < self.timing.capacity
@@ -214,7 +228,10 @@ impl<J: Jobs> Actor for Worker<J> {
         };
         tokio::select! {
             biased;
-            () = self.hold(asked) => tracing::info!("a job was cancelled or its lease was lost, so its worker stopped"),
+            () = self.hold(asked) => {
+                metrics::counter!("foundation_job_leases_lost_total").increment(1);
+                tracing::info!("a job was cancelled or its lease was lost, so its worker stopped");
+            }
             () = work => {}
         }
         myself.stop(None);

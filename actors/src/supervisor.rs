@@ -10,10 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
+use serde::Serialize;
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use crate::Handle;
+use crate::handle::Rooms;
 
 /// An actor that the tree can start again from a clone, and ask for a sign of life.
 pub trait Supervised: Actor<Arguments = ()> + Clone {
@@ -21,11 +23,15 @@ pub trait Supervised: Actor<Arguments = ()> + Clone {
 }
 
 /// A question from the supervisor. An actor that has not answered by the next one is killed.
-pub struct Pulse(Arc<AtomicBool>);
+pub struct Pulse {
+    actor: &'static str,
+    answered: Arc<AtomicBool>,
+}
 
 impl Pulse {
-    pub fn answer(self) {
-        self.0.store(true, Ordering::Relaxed);
+    pub async fn answer(self) {
+        crate::faults::strike(self.actor).await;
+        self.answered.store(true, Ordering::Relaxed);
     }
 }
 
@@ -52,20 +58,26 @@ impl Default for RestartPolicy {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum ChildState {
     Running,
     Restarting,
     GivenUp,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ChildReport {
     pub name: &'static str,
     pub state: ChildState,
     pub starts: u32,
     pub failures: u32,
     pub kills: u32,
+    /// What it has been sent and has not finished with.
+    pub mailbox_depth: usize,
+    /// For each of its workers, how many tasks that worker has under it.
+    pub workers: Vec<usize>,
 }
 
 /// The running tree. Dropping it stops every actor.
@@ -87,7 +99,9 @@ impl Tree {
         actor: A,
     ) -> Handle<A::Msg> {
         let (address, current) = watch::channel(None);
+        let rooms = Rooms::default();
         let child = Child {
+            rooms: rooms.clone(),
             blueprint: Box::new(Typed { actor, address }),
             policy,
             report: ChildReport {
@@ -96,12 +110,18 @@ impl Tree {
                 starts: 0,
                 failures: 0,
                 kills: 0,
+                mailbox_depth: 0,
+                workers: Vec::new(),
             },
             running: None,
             failures_in_a_row: 0,
         };
         self.ask(|done| RootMessage::Adopt(child, done)).await;
-        Handle { name, current }
+        Handle {
+            name,
+            current,
+            rooms,
+        }
     }
 
     pub async fn report(&self) -> Vec<ChildReport> {
@@ -163,6 +183,7 @@ impl<A: Supervised> Blueprint for Typed<A> {
 
 struct Child {
     blueprint: Box<dyn Blueprint>,
+    rooms: Rooms,
     policy: RestartPolicy,
     report: ChildReport,
     running: Option<Run>,
@@ -183,6 +204,19 @@ enum RootMessage {
 }
 
 impl Child {
+    fn report(&self) -> ChildReport {
+        let owes_pulse = self
+            .running
+            .as_ref()
+            .is_some_and(|run| !run.answered.load(Ordering::Relaxed));
+        let workers = self.running.iter().flat_map(|run| run.cell.get_children());
+        ChildReport {
+            mailbox_depth: self.rooms.taken() + usize::from(owes_pulse),
+            workers: workers.map(|it| it.get_children().len()).collect(),
+            ..self.report.clone()
+        }
+    }
+
     async fn start(&mut self, root: &ActorRef<RootMessage>, index: usize) {
         self.report.starts += 1;
         match self.blueprint.spawn(root.get_cell()).await {
@@ -209,7 +243,10 @@ impl Child {
             run.cell.kill();
             return;
         }
-        self.blueprint.ping(Pulse(Arc::clone(&run.answered)));
+        self.blueprint.ping(Pulse {
+            actor: self.report.name,
+            answered: Arc::clone(&run.answered),
+        });
         let generation = self.report.starts;
         root.send_after(self.policy.heartbeat, move || RootMessage::Check {
             index,
@@ -272,7 +309,7 @@ impl Actor for Root {
                 }
             }
             RootMessage::Report(reply) => {
-                let _ = reply.send(children.iter().map(|child| child.report.clone()).collect());
+                let _ = reply.send(children.iter().map(Child::report).collect());
             }
         }
         Ok(())

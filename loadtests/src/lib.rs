@@ -1,3 +1,10 @@
-//! Stand-ins for the services that research calls.
+//! Load, fault and research trials against the real program, and stand-ins for the services that it calls.
 
+mod client;
+pub mod faults;
+pub mod hostile;
+mod mix;
+pub mod research;
+mod server;
 pub mod stand_in;
+pub mod steady;

@@ -1,200 +1,41 @@
-//! The research benchmark. Usage: `foundation-loadtests PROGRAM [speed] [crowd] [kills]`.
+//! Runs the trials that are named. A trial that misses its mark fails.
 
-mod server;
+use std::time::Duration;
 
-use std::path::Path;
-use std::time::{Duration, Instant};
+use anyhow::{Context, bail};
+use foundation_loadtests::{faults, hostile, research, steady};
 
-use anyhow::Context;
-use foundation_loadtests::stand_in::model::INVENTED;
-use foundation_loadtests::stand_in::{Script, StandIn};
-use futures_util::future::try_join_all;
-use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-use server::Server;
-
-const UNLIMITED: &str = "per_provider_rate_limits = { tavily = 0 }\n";
-const JOBS: usize = 100;
-
-fn usual_pace() -> Script {
-    Script {
-        model_time: Duration::from_secs(2),
-        search_time: Duration::from_millis(500),
-        ..Script::default()
-    }
-}
+const USAGE: &str = "usage: foundation-loadtests PROGRAM [TRIAL[=SECONDS]]...
+trials: load, overload, soak, faults, slow, disk=FOLDER, and for research: speed, crowd, kills (the default)";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let mut arguments = std::env::args().skip(1);
-    let program = std::path::absolute(
-        arguments
-            .next()
-            .context("usage: foundation-loadtests PROGRAM [speed] [crowd] [kills]")?,
-    )?;
-    let (named, stand_in) = (arguments.collect::<Vec<_>>(), StandIn::start().await?);
-    let settings = [
-        ("speed", String::new()),
-        ("crowd", UNLIMITED.to_owned()),
-        ("kills", format!("{UNLIMITED}lease_seconds = 1")),
-    ];
-    for (name, settings) in settings
-        .iter()
-        .filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
-    {
-        measure(name, &program, &stand_in, settings).await?;
+    let program = std::path::absolute(arguments.next().context(USAGE)?)?;
+    let mut named: Vec<String> = arguments.collect();
+    if named.is_empty() {
+        named = ["speed", "crowd", "kills"].map(str::to_owned).into();
     }
-    Ok(())
-}
-
-async fn measure(
-    name: &str,
-    program: &Path,
-    stand_in: &StandIn,
-    settings: &str,
-) -> anyhow::Result<()> {
-    let mut server = Server::start(program, stand_in, settings).await?;
-    let measured = match name {
-        "speed" => speed(&server, stand_in).await,
-        "crowd" => crowd(&server, stand_in).await,
-        _ => kills(&mut server, stand_in).await,
-    };
-    server.stop(Signal::SIGTERM).await?;
-    measured
-}
-
-async fn speed(server: &Server, stand_in: &StandIn) -> anyhow::Result<()> {
-    for (query, iterations) in [("desalination plants", 1), ("coastal reservoirs", 3)] {
-        *stand_in.script() = usual_pace();
-        let started = Instant::now();
-        let report = server
-            .report(&server.begin(query, iterations).await?)
-            .await?;
-        let (time, script) = (started.elapsed(), stand_in.script());
-        let facts = script.pages.values().filter_map(|page| {
-            str::from_utf8(&page.bytes)
-                .ok()?
-                .split(". ")
-                .find(|it| it.contains("litres"))
-        });
-        let reached = facts
-            .filter(|fact| script.prompt_texts().any(|prompt| prompt.contains(fact)))
-            .count();
-        println!(
-            "{iterations} iteration(s): {time:.1?}, {} model calls, {} prompt characters; {reached} of {} deep facts reached a model; invented number delivered: {}",
-            script.prompts.len(),
-            script
-                .prompt_texts()
-                .map(|it| it.chars().count())
-                .sum::<usize>(),
-            script.pages.len(),
-            report.contains(INVENTED),
-        );
-    }
-    Ok(())
-}
-
-async fn crowd(server: &Server, stand_in: &StandIn) -> anyhow::Result<()> {
-    *stand_in.script() = usual_pace();
-    for shelf in 0..200 {
-        server
-            .call(
-                "memory_remember",
-                json!({"text": format!("Shelf {shelf} holds the glaze batch {}", shelf * 37)}),
-            )
-            .await?;
-    }
-    let started = Instant::now();
-    let watched = server.begin("inland wells", 1).await?;
-    server.report(&watched).await?;
-    let (alone, started) = (started.elapsed(), Instant::now());
-    let job = async |number: usize| {
-        server
-            .report(
-                &server
-                    .begin(&format!("district{number} aquifers"), 1)
-                    .await?,
-            )
-            .await
-    };
-    let (mut statuses, mut recalls) = (Vec::new(), Vec::new());
-    let probing = async {
-        for round in 0.. {
-            let timed = async |tool: &str, arguments: Value| {
-                let asked = Instant::now();
-                server.call(tool, arguments).await.map(|_| asked.elapsed())
-            };
-            statuses.push(
-                timed(
-                    "research",
-                    json!({"action": "deep-research-status", "research_id": watched}),
-                )
-                .await?,
-            );
-            recalls.push(
-                timed(
-                    "memory_recall",
-                    json!({"query": format!("Which glaze is on shelf {round}?")}),
-                )
-                .await?,
-            );
-            tokio::time::sleep(Duration::from_millis(50)).await;
+    for trial in &named {
+        let (name, value) = trial
+            .split_once('=')
+            .map_or((trial.as_str(), None), |(name, value)| (name, Some(value)));
+        let time = |usual: u64| {
+            value
+                .map_or(Ok(usual), str::parse)
+                .map(Duration::from_secs)
+                .context(USAGE)
+        };
+        match name {
+            "load" => steady::load(&program, time(30)?).await?,
+            "overload" => steady::overload(&program, time(20)?).await?,
+            "soak" => steady::soak(&program, time(1800)?).await?,
+            "faults" => faults::run(&program, time(600)?, 1).await?,
+            "slow" => hostile::slow_and_large(&program).await?,
+            "disk" => hostile::full_disk(&program, value.context(USAGE)?.as_ref()).await?,
+            "speed" | "crowd" | "kills" => research::measure(name, &program).await?,
+            _ => bail!(USAGE),
         }
-        anyhow::Ok(Vec::new())
-    };
-    let reports = tokio::select! {
-        reports = try_join_all((0..JOBS).map(job)) => reports?,
-        failed = probing => failed?,
-    };
-    let p95 = |times: &mut Vec<Duration>| {
-        times.sort();
-        times
-            .get(times.len() * 95 / 100)
-            .copied()
-            .unwrap_or_default()
-    };
-    println!(
-        "{} jobs at once: {:.1?} against {alone:.1?} for one; status p95 {:.1?}, recall p95 {:.1?}; invented number delivered {} times",
-        reports.len(),
-        started.elapsed(),
-        p95(&mut statuses),
-        p95(&mut recalls),
-        reports.iter().filter(|it| it.contains(INVENTED)).count(),
-    );
-    Ok(())
-}
-
-/// Ends the server while each call of a job is in flight, in turn.
-async fn kills(server: &mut Server, stand_in: &StandIn) -> anyhow::Result<()> {
-    *stand_in.script() = Script::default();
-    server
-        .report(&server.begin("undisturbed springs", 1).await?)
-        .await?;
-    let steps = stand_in.script().calls();
-    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
-        let (mut delivered, mut most_repeated) = (0, 0);
-        for step in 1..=steps {
-            *stand_in.script() = Script {
-                hangs_at: Some(step),
-                ..Script::default()
-            };
-            let id = server.begin(&format!("{signal} springs{step}"), 1).await?;
-            while stand_in.script().calls() < step {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-            }
-            server.restart(signal).await?;
-            delivered += usize::from(
-                server
-                    .report(&id)
-                    .await
-                    .inspect_err(|error| eprintln!("step {step}: {error:#}"))
-                    .is_ok(),
-            );
-            most_repeated = most_repeated.max(stand_in.script().calls().saturating_sub(steps));
-        }
-        println!(
-            "{signal} at each of {steps} steps: {delivered} reports delivered; at most {most_repeated} calls repeated"
-        );
     }
     Ok(())
 }

@@ -1,39 +1,100 @@
-//! The program under test, as a process with a data directory of its own.
+//! The program under test: processes that share a data directory of their own.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use foundation_loadtests::stand_in::{KEY, StandIn};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::process::{Child, Command};
+
+use crate::client::Client;
+use crate::stand_in::{KEY, StandIn};
+
+pub const ADMIN_KEY: &str = "trial-admin-7c1e94b0";
+pub const READER_KEY: &str = "trial-reader-52d8a6f3";
+
+pub struct Install {
+    program: PathBuf,
+    folder: tempfile::TempDir,
+}
 
 pub struct Server {
     command: Command,
     child: Child,
-    url: String,
-    web: reqwest::Client,
-    _folder: tempfile::TempDir,
+    log: PathBuf,
+    pub client: Client,
+}
+
+/// What `postmaster.pid` says.
+pub struct Postgres {
+    pub pid: Pid,
+    pub is_ready: bool,
+}
+
+impl Install {
+    /// `settings` are more lines of `[research]`.
+    pub fn new(
+        program: &Path,
+        stand_in: &StandIn,
+        settings: &str,
+        under: &Path,
+    ) -> anyhow::Result<Self> {
+        let folder = tempfile::tempdir_in(under)?;
+        // Under root, PostgreSQL's own user must be able to reach its cluster here.
+        std::fs::set_permissions(
+            folder.path(),
+            std::os::unix::fs::PermissionsExt::from_mode(0o711),
+        )?;
+        let (url, model) = (&stand_in.url, stand_in.model("stand-in"));
+        let file = format!(
+            "[openai]\nbase_url = \"{url}/v1\"\n[research]\ndefault_provider = {model:?}\ntavily_base_url = \"{url}/tavily\"\ntavily_api_key = {KEY:?}\n{settings}"
+        );
+        std::fs::write(folder.path().join(".foundry-mcp.toml"), file)?;
+        Ok(Self {
+            program: program.to_owned(),
+            folder,
+        })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn cluster(&self) -> Option<PathBuf> {
+        let record: Value =
+            serde_json::from_slice(&std::fs::read(self.path("data/postgres.json")).ok()?).ok()?;
+        Some(self.path("data").join(record["home"].as_str()?))
+    }
+
+    pub fn postgres(&self) -> Option<Postgres> {
+        let text = std::fs::read_to_string(self.cluster()?.join("data/postmaster.pid")).ok()?;
+        Some(Postgres {
+            pid: Pid::from_raw(text.lines().next()?.parse().ok().filter(|it| *it > 1)?),
+            is_ready: text.lines().nth(7).is_some_and(|it| it.trim() == "ready"),
+        })
+    }
+}
+
+impl Drop for Install {
+    fn drop(&mut self) {
+        if self
+            .postgres()
+            .is_some_and(|it| kill(it.pid, Signal::SIGQUIT).is_ok())
+        {
+            // The lock is free once every process of the server has gone.
+            let _ = std::fs::File::open(self.path("data/server.lock")).and_then(|lock| lock.lock());
+        }
+        let _ = self.cluster().map(std::fs::remove_dir_all);
+    }
 }
 
 impl Server {
-    /// `settings` are more lines of `[research]`.
-    pub async fn start(program: &Path, stand_in: &StandIn, settings: &str) -> anyhow::Result<Self> {
-        let (folder, port) = (
-            tempfile::tempdir()?,
-            std::net::TcpListener::bind("127.0.0.1:0")?
-                .local_addr()?
-                .port(),
-        );
-        let file = format!(
-            "[research]\ndefault_provider = {:?}\ntavily_base_url = \"{}/tavily\"\ntavily_api_key = {KEY:?}\n{settings}",
-            stand_in.model("stand-in"),
-            stand_in.url
-        );
-        std::fs::write(folder.path().join(".foundry-mcp.toml"), file)?;
+    pub async fn start(install: &Install, variables: &[(&str, &str)]) -> anyhow::Result<Self> {
+        let port = std::net::TcpListener::bind("127.0.0.1:0")?
+            .local_addr()?
+            .port();
         let cache = std::env::var_os("XDG_CACHE_HOME")
             .map(PathBuf::from)
             .or(std::env::home_dir().map(|home| home.join(".cache")));
@@ -44,9 +105,10 @@ impl Server {
                 || name.starts_with("SSL_")
                 || name.to_lowercase().ends_with("_proxy")
         };
-        let mut command = Command::new(program);
+        let log = install.path(&format!("{port}.log"));
+        let mut command = Command::new(&install.program);
         command
-            .args(["serve", "--no-auth"])
+            .arg("serve")
             .env_clear()
             .envs(std::env::vars().filter(|(name, _)| is_passed_on(name)));
         command
@@ -54,40 +116,43 @@ impl Server {
                 "XDG_CACHE_HOME",
                 cache.context("there is no home directory")?,
             )
-            .env("HOME", folder.path())
-            .env("FOUNDRY_DATA_DIR", folder.path().join("data"));
+            .env("HOME", install.path(""))
+            .env("FOUNDRY_DATA_DIR", install.path("data"));
+        command.env("PORT", port.to_string()).envs([
+            ("FOUNDATION_ADMIN_KEY", ADMIN_KEY),
+            ("REQUEST_RATE_LIMIT_PER_MINUTE", "0"),
+            ("METRICS_ENABLED", "true"),
+            ("MCP_TOOL_PROFILE", "full"),
+            ("EXPOSE_MAINTENANCE_TOOLS", "true"),
+        ]);
         command
-            .env("PORT", port.to_string())
-            .env("REQUEST_RATE_LIMIT_PER_MINUTE", "0")
-            .env("FOUNDRY_MCP_LOG_LEVEL", "error");
-        command
+            .envs(variables.iter().copied())
             .current_dir("/")
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
+            .stderr(std::fs::File::create(&log)?)
             .kill_on_drop(true);
         let child = command
             .spawn()
-            .with_context(|| format!("cannot run {}", program.display()))?;
+            .with_context(|| format!("cannot run {}", install.program.display()))?;
         let mut server = Self {
             command,
             child,
-            url: format!("http://127.0.0.1:{port}"),
-            web: reqwest::Client::builder().no_proxy().build()?,
-            _folder: folder,
+            log,
+            client: Client::new(format!("http://127.0.0.1:{port}"))?,
         };
         server.until_ready().await?;
         Ok(server)
     }
 
     async fn until_ready(&mut self) -> anyhow::Result<()> {
-        while !self
-            .web
-            .get(format!("{}/ready", self.url))
-            .send()
-            .await
-            .is_ok_and(|it| it.status() == 200)
-        {
-            ensure!(self.child.try_wait()?.is_none(), "the server did not start");
+        while !self.client.is_ok("/ready").await {
+            ensure!(
+                self.child.try_wait()?.is_none(),
+                "the server ended: {}",
+                std::fs::read_to_string(&self.log)?
+                    .lines()
+                    .last()
+                    .unwrap_or_default()
+            );
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(())
@@ -112,46 +177,21 @@ impl Server {
         self.until_ready().await
     }
 
-    pub async fn call(&self, tool: &str, arguments: Value) -> anyhow::Result<Value> {
-        let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
-        let post = self
-            .web
-            .post(format!("{}/mcp", self.url))
-            .header("accept", "application/json, text/event-stream");
-        let reply: Value = post.json(&message).send().await?.json().await?;
-        let said = reply["result"]["content"][0]["text"]
-            .as_str()
-            .unwrap_or_default();
-        serde_json::from_str(said).with_context(|| reply.to_string())
-    }
-
-    pub async fn research(&self, arguments: Value) -> anyhow::Result<Value> {
-        let mut envelope = self.call("research", arguments).await?;
-        ensure!(envelope["success"] == true, "{}", envelope["error"]);
-        Ok(envelope["data"].take())
-    }
-
-    pub async fn begin(&self, query: &str, iterations: usize) -> anyhow::Result<Value> {
-        Ok(self
-            .research(
-                json!({"action": "deep-research", "query": query, "max_iterations": iterations}),
-            )
-            .await?["research_id"]
-            .take())
-    }
-
-    /// Fails unless the job ends with a written report.
-    pub async fn report(&self, id: &Value) -> anyhow::Result<String> {
-        let status = self
-            .research(
-                json!({"action": "deep-research-status", "research_id": id, "wait_seconds": 50}),
-            )
-            .await?;
-        ensure!(status["task_status"] == "completed", "{status}");
-        let report = self
-            .research(json!({"action": "deep-research-report", "research_id": id}))
-            .await?;
-        ensure!(report["kind"] == "report", "{report}");
-        Ok(report["report"].as_str().unwrap_or_default().to_owned())
+    /// The most memory that the process has ever held.
+    pub fn peak_megabytes(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap_or(0)))
+                .unwrap_or_default();
+        status
+            .lines()
+            .find_map(|it| {
+                it.strip_prefix("VmHWM:")?
+                    .trim_end_matches("kB")
+                    .trim()
+                    .parse::<u64>()
+                    .ok()
+            })
+            .unwrap_or(0)
+            / 1024
     }
 }

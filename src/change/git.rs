@@ -166,18 +166,22 @@ impl Git {
             .join(self.run(&["rev-parse", "--git-path", name]).await?))
     }
 
+    /// One entry for each path, each ended by a NUL.
+    pub async fn status(&self, submodules: &str) -> anyhow::Result<String> {
+        self.run(&[
+            "status",
+            "--porcelain",
+            "-z",
+            "-uall",
+            "--no-renames",
+            submodules,
+        ])
+        .await
+    }
+
     /// How the files differ from the index. Ignored ones are left out.
     pub async fn unstaged(&self) -> anyhow::Result<Vec<Edit>> {
-        let status = self
-            .run(&[
-                "status",
-                "--porcelain",
-                "-z",
-                "-uall",
-                "--no-renames",
-                "--ignore-submodules=all",
-            ])
-            .await?;
+        let status = self.status("--ignore-submodules=all").await?;
         let entries = fields(&status).filter_map(|it| Some((it.get(1..2)?, it.get(3..)?)));
         // A path that ends in a slash is another repository.
         let changed = entries.filter(|(letter, path)| *letter != " " && !path.ends_with('/'));

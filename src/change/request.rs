@@ -10,7 +10,7 @@ use super::autonomy::ReasonCode;
 use super::doctor::Stage;
 use super::faults::Text;
 use super::rulings::{Resolution, Ruling};
-use super::run::Advance;
+use super::run::{Advance, Through};
 use super::{Authoring, Changes, Document, HookEvent, Observation, Spent};
 use crate::auth::Grants;
 use crate::config::{Role, Setting};
@@ -193,8 +193,26 @@ impl Changes {
     ) -> anyhow::Result<Reply> {
         self.check_posture(&request)?;
         if let Some(id) = request.alters() {
+            let lands = matches!(
+                &request,
+                Request::Deliver(..)
+                    | Request::Advance(
+                        _,
+                        Advance {
+                            through: Through::Archived,
+                            ..
+                        }
+                    )
+                    | Request::Review {
+                        then: Advance {
+                            through: Through::Archived,
+                            ..
+                        },
+                        ..
+                    }
+            );
             self.project(grants, workspace)?
-                .check_write_lock(id, bypass)
+                .check_write_lock(id, lands, bypass)
                 .await?;
         }
         let project = || self.project(grants, workspace);

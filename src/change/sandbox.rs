@@ -257,16 +257,7 @@ impl Place {
     /// Work that no tree of this repository holds: in a submodule or a nested repository, or tracked though ignored.
     pub async fn stranded(&self) -> anyhow::Result<Vec<String>> {
         let git = self.git()?;
-        let status = git
-            .run(&[
-                "status",
-                "--porcelain",
-                "-z",
-                "-uall",
-                "--no-renames",
-                "--ignore-submodules=none",
-            ])
-            .await?;
+        let status = git.status("--ignore-submodules=none").await?;
         let changed = status
             .split('\0')
             .filter(|it| it.get(1..2).is_some_and(|it| it != " " && it != "D"))

@@ -153,7 +153,7 @@ async fn dispatch(command: Command, shared: Shared) -> anyhow::Result<()> {
     }
     let loaded = loaded?;
     let config = &loaded.config;
-    telemetry::start(&config.logging);
+    let _telemetry = telemetry::start(config)?;
     loaded
         .warnings
         .iter()

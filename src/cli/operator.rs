@@ -81,7 +81,7 @@ impl Operator {
                 print_json(&json!({"backup": file}))
             }
             Self::Restore { file, replace } => with_database(config, async |database| restore(config, database, &file, replace).await).await,
-            Self::Diagnostics => with_app(config, async |app| print_json(&app.memory.diagnostics(owner).await?)).await,
+            Self::Diagnostics => with_app(config, async |app| print_json(&app.diagnostics(owner).await?)).await,
             Self::Consolidate { namespace, limit } => {
                 let namespace = namespace.filter(|name| !name.is_empty()).map(Namespace::new).transpose();
                 let scan = Scan::of(namespace.map_err(|fault| anyhow!("the namespace {fault}"))?, limit.get());

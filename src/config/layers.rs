@@ -96,6 +96,8 @@ impl Provider for Layer {
 
 pub(super) struct Layers {
     merged: Figment,
+    /// The merged values, taken out once, since each look at a figment copies all of it.
+    values: Dict,
     effective: Vec<Effective>,
     warnings: Vec<String>,
     faults: Vec<String>,
@@ -110,6 +112,7 @@ impl Layers {
     pub fn read(sources: &Sources) -> anyhow::Result<Self> {
         let mut layers = Self {
             merged: Figment::new(),
+            values: Dict::new(),
             effective: Vec::new(),
             warnings: Vec::new(),
             faults: Vec::new(),
@@ -153,6 +156,11 @@ impl Layers {
                 }
             }
         }
+        layers.values = layers
+            .merged
+            .data()?
+            .remove(&Profile::Default)
+            .unwrap_or_default();
         Ok(layers)
     }
 
@@ -275,16 +283,12 @@ impl Layers {
             .iter()
             .find(|spec| spec.key == key)
             .expect("keys come from the table");
-        let origin = self
-            .merged
-            .find_metadata(&flat(key))
-            .map(|it| it.name.to_string());
-        let origin = origin.unwrap_or_default();
-        let text = self
-            .merged
-            .find_value(&flat(key))
-            .map(|it| as_text(&it))
+        let found = self.values.get(&flat(key));
+        let origin = found
+            .and_then(|it| self.merged.get_metadata(it.tag()))
+            .map(|it| it.name.to_string())
             .unwrap_or_default();
+        let text = found.map(as_text).unwrap_or_default();
         let value = T::parse(&text).and_then(check).unwrap_or_else(|expected| {
             let shown = if T::SECRET {
                 String::new()

@@ -67,6 +67,8 @@ settings! {
         allowed_hosts: Vec<String> = "localhost,127.0.0.1,::1", env [ALLOWED_HOSTS];
         public_base_url: Option<Url> = "", env [PUBLIC_BASE_URL], check if_set(origin);
         max_request_bytes: usize = "1048576", env [MAX_REQUEST_BYTES], check clamp(1024..=1 << 30);
+        max_concurrent_requests: usize = "256", env [MAX_CONCURRENT_REQUESTS], check clamp(1..=100_000);
+        max_connections: usize = "4096", env [MAX_CONNECTIONS], check clamp(16..=1_000_000);
         rate_limit_per_minute: u32 = "600", env [REQUEST_RATE_LIMIT_PER_MINUTE];
     }
     auth: Auth {
@@ -156,6 +158,7 @@ settings! {
         reembed_limit: usize = "100", env [MAINTENANCE_REEMBED_LIMIT], check clamp(0..=5000);
         consolidation_limit: usize = "100", env [MAINTENANCE_CONSOLIDATION_LIMIT], check clamp(0..=5000);
         archive_expired: bool = "false", env [MAINTENANCE_ARCHIVE_EXPIRED];
+        timeout_seconds: u64 = "3600", env [MAINTENANCE_TIMEOUT_SECONDS], check clamp(1..=1 << 24);
         lease_seconds: u64 = "15", env [MAINTENANCE_LEASE_SECONDS], check clamp(2..=3600);
     }
     legacy: Legacy {
@@ -308,6 +311,10 @@ settings! {
     adaptive: Adaptive {
         access_weight: f32 = "0.025", env [ADAPTIVE_ACCESS_WEIGHT], check within(0.0..=0.2), project Always;
         feedback_weight: f32 = "0.035", env [ADAPTIVE_FEEDBACK_WEIGHT], check within(0.0..=0.2), project Always;
+    }
+    metrics: Metrics {
+        enabled: bool = "false", env [METRICS_ENABLED];
+        path: String = "/metrics", env [METRICS_PATH], check route;
     }
     logging: Logging {
         level: LogLevel = "info", env [LOG_LEVEL, FOUNDRY_MCP_LOG_LEVEL], project Always;

@@ -54,16 +54,19 @@ pub async fn prepare(pool: &PgPool, may_migrate: bool) -> anyhow::Result<()> {
         );
         return up_to(pool, LATEST).await;
     }
-    let oldest: Option<i32> =
-        sqlx::query_scalar("SELECT max(oldest_reader) FROM foundation_schema")
-            .fetch_one(pool)
-            .await?;
     ensure!(
-        oldest.unwrap_or(0) <= LATEST,
+        oldest_reader(&mut *pool.acquire().await?).await? <= LATEST,
         "the database is at schema version {found}, which this program (version {LATEST}) is too \
          old to use; upgrade Foundation"
     );
     Ok(())
+}
+
+/// The oldest program, by the schema that it knows, that may use this database.
+pub async fn oldest_reader(connection: &mut PgConnection) -> sqlx::Result<i32> {
+    sqlx::query_scalar("SELECT coalesce(max(oldest_reader), 0) FROM foundation_schema")
+        .fetch_one(connection)
+        .await
 }
 
 pub async fn up_to(pool: &PgPool, target: i32) -> anyhow::Result<()> {
@@ -89,7 +92,12 @@ pub async fn up_to(pool: &PgPool, target: i32) -> anyhow::Result<()> {
         .zip(MIGRATIONS)
         .filter(|(number, _)| *number > applied);
     for (number, migration) in wanted {
-        let done = apply(&mut connection, number, migration).await;
+        let mut done = apply(&mut connection, number, migration).await;
+        while done.as_ref().is_err_and(super::is_contention) {
+            tracing::warn!(number, "the migration waits for other transactions to end");
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            done = apply(&mut connection, number, migration).await;
+        }
         done.map_err(|error| anyhow::anyhow!("{error}"))
             .with_context(|| {
                 let need = if number == 1 {
@@ -108,7 +116,10 @@ async fn apply(
     number: i32,
     migration: &Migration,
 ) -> sqlx::Result<()> {
-    let mut transaction = connection.begin().await?;
+    // While it waits for a table, every other process's queries wait behind it.
+    let mut transaction = connection
+        .begin_with("BEGIN; SET LOCAL lock_timeout = '1s'")
+        .await?;
     sqlx::raw_sql(migration.sql)
         .execute(&mut *transaction)
         .await?;

@@ -35,9 +35,7 @@ impl Database {
                 (server.connect_options(), Some(server))
             }
         };
-        let options = options
-            .application_name("foundation")
-            .disable_statement_logging();
+        let options = options.application_name("foundation");
         // One plain connection first, since the pool would hide the cause behind a timeout.
         let reached = check_server(&options).await;
         let pool = PgPoolOptions::new()
@@ -142,6 +140,14 @@ pub fn is_disconnection(error: &sqlx::Error) -> bool {
         sqlx::Error::Database(error) => error.code().is_some_and(|code| code.starts_with("57P0")),
         _ => false,
     }
+}
+
+/// A deadlock, or a lock that another transaction kept too long.
+pub fn is_contention(error: &sqlx::Error) -> bool {
+    error
+        .as_database_error()
+        .and_then(|it| it.code())
+        .is_some_and(|code| code == "40P01" || code == "55P03")
 }
 
 /// Repeats `attempt` while the server restarts. Only for what is safe to repeat.

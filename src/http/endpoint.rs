@@ -1,20 +1,19 @@
 //! The MCP endpoint: authenticates, bounds and screens a request, then hands it to the library.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Extension, Request, State};
 use axum::response::{IntoResponse, Response};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::header::{ALLOW, AUTHORIZATION, HeaderName, WWW_AUTHENTICATE};
+use hyper::header::{ALLOW, HeaderName, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Method, StatusCode};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
 use tower::ServiceExt;
 
+use super::admission::{Admission, Refused};
 use super::guard::Peer;
 use super::rate_limit::RateLimit;
 use crate::app::Starting;
@@ -25,20 +24,27 @@ use crate::mcp::{self, Caller, wire};
 
 const UNAUTHORIZED: i32 = -32001;
 const SERVER_ERROR: i32 = -32000;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-const DISCARD_TIME: Duration = Duration::from_millis(300);
 
 pub struct Endpoint {
     service: StreamableHttpService<mcp::Server, NeverSessionManager>,
-    keys: Option<Keys>,
+    keys: Option<Arc<Keys>>,
     authority: Option<Arc<Authority>>,
     app: Starting,
     rate_limit: RateLimit,
+    admission: Admission,
     most_bytes: usize,
 }
 
 fn rpc_refusal(status: StatusCode, code: i32, message: &str) -> Response {
     (status, Json(wire::error(Value::Null, code, message))).into_response()
+}
+
+fn unavailable(message: &str) -> Response {
+    (
+        [(RETRY_AFTER, "1")],
+        rpc_refusal(StatusCode::SERVICE_UNAVAILABLE, SERVER_ERROR, message),
+    )
+        .into_response()
 }
 
 pub async fn handle(
@@ -57,7 +63,7 @@ impl Endpoint {
         config: &Config,
         app: Starting,
         server: mcp::Server,
-        keys: Option<Keys>,
+        keys: Option<Arc<Keys>>,
         authority: Option<Arc<Authority>>,
     ) -> Self {
         let most_bytes = config.server.max_request_bytes;
@@ -74,6 +80,7 @@ impl Endpoint {
                 settings,
             ),
             rate_limit: RateLimit::new(config.server.rate_limit_per_minute),
+            admission: Admission::new(&config.server),
             keys,
             authority,
             app,
@@ -89,18 +96,14 @@ impl Endpoint {
                 ..Grants::owner()
             }));
         };
-        let header = headers
-            .get(AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        else {
+        let Some(token) = super::bearer(headers) else {
             return Ok(None);
         };
-        match (keys.grants_of(token.trim()), &self.authority) {
+        match (keys.grants_of(token), &self.authority) {
             (None, Some(authority)) => {
                 authority
                     .with(&self.app.wait().await.database.pool)
-                    .grants_of(token.trim())
+                    .grants_of(token)
                     .await
             }
             (grants, _) => Ok(grants.cloned()),
@@ -121,6 +124,25 @@ impl Endpoint {
         )])
     }
 
+    fn refuse(&self, refused: Refused) -> Response {
+        match refused {
+            Refused::TooLarge => rpc_refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                wire::INVALID_REQUEST,
+                &wire::too_large(self.most_bytes),
+            ),
+            Refused::TooSlow => rpc_refusal(
+                StatusCode::REQUEST_TIMEOUT,
+                wire::INVALID_REQUEST,
+                "The request's body did not arrive",
+            ),
+            Refused::Overloaded => {
+                metrics::counter!("foundation_http_shed_total").increment(1);
+                unavailable("The server is overloaded; retry shortly")
+            }
+        }
+    }
+
     async fn respond(&self, request: Request) -> Response {
         let grants = match self.grants_of(request.headers()).await {
             Ok(Some(grants)) => grants,
@@ -139,11 +161,7 @@ impl Endpoint {
             }
             // A 401 here would make the client throw a good token away.
             Err(_) => {
-                return rpc_refusal(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    SERVER_ERROR,
-                    "The database is unavailable; retry shortly",
-                );
+                return unavailable("The database is unavailable; retry shortly");
             }
         };
         if request.method() != Method::POST {
@@ -154,49 +172,39 @@ impl Endpoint {
             );
             return ([(ALLOW, "POST")], refused).into_response();
         }
-        let (mut parts, mut body) = request.into_parts();
-        let bytes = match tokio::time::timeout(
-            BODY_TIMEOUT,
-            Limited::new(&mut body, self.most_bytes).collect(),
-        )
-        .await
-        {
-            Ok(Ok(collected)) => collected.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                // A client that is still sending would see a broken pipe instead of the reason.
-                let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-                let _ = tokio::time::timeout(DISCARD_TIME, discard).await;
-                return rpc_refusal(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    wire::INVALID_REQUEST,
-                    &wire::too_large(self.most_bytes),
-                );
-            }
-            _ => {
-                return rpc_refusal(
-                    StatusCode::REQUEST_TIMEOUT,
-                    wire::INVALID_REQUEST,
-                    "The request's body did not arrive",
-                );
-            }
+        let (mut parts, body) = request.into_parts();
+        let mut received = match self.admission.receive(body).await {
+            Ok(received) => received,
+            Err(refused) => return self.refuse(refused),
         };
         // The library answers a wrong media type itself.
         let is_json = parts
             .headers
             .get(hyper::header::CONTENT_TYPE)
             .is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
-        if let (true, Err(refusal)) = (is_json, wire::screen(&bytes)) {
-            return (StatusCode::BAD_REQUEST, Json(refusal)).into_response();
-        }
+        let tool = match wire::screen(&received.bytes) {
+            Err(refusal) if is_json => {
+                return (StatusCode::BAD_REQUEST, Json(refusal)).into_response();
+            }
+            screened => screened
+                .ok()
+                .and_then(|it| Some(it["params"]["name"].as_str()?.to_owned())),
+        };
+        let ticket = match self.admission.admit(&mut received, tool.as_deref()).await {
+            Ok(ticket) => Arc::new(ticket),
+            Err(refused) => return self.refuse(refused),
+        };
         let caller = Caller {
             grants,
             refusal: Arc::default(),
+            span: tracing::Span::current(),
+            ticket,
         };
         parts.extensions.insert(caller.clone());
         let Ok(response) = self
             .service
             .clone()
-            .oneshot(Request::from_parts(parts, Body::from(bytes)))
+            .oneshot(Request::from_parts(parts, Body::from(received.bytes)))
             .await;
         match caller.refusal.get() {
             Some(denied) => {

@@ -1,4 +1,4 @@
-//! What every request passes: a request id, and checks of `Host` and `Origin` against DNS rebinding.
+//! What every request passes: checks of `Host` and `Origin` against DNS rebinding.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -10,13 +10,10 @@ use hyper::StatusCode;
 use hyper::header::{HOST, HeaderValue, ORIGIN};
 use hyper::http::uri::Authority;
 use ipnet::IpNet;
-use tracing::Instrument;
 use url::Url;
 
 use super::refusal;
 use crate::config::Server;
-
-const REQUEST_ID: &str = "x-request-id";
 
 /// The address that limits are counted against.
 #[derive(Clone, Copy)]
@@ -27,6 +24,8 @@ pub struct Guard {
     /// Lowercase, without brackets or ports.
     hosts: Vec<String>,
     any_host: bool,
+    /// The path of the metrics, if a key guards them.
+    keyed_metrics: Option<String>,
 }
 
 fn bare(host: &str) -> String {
@@ -37,7 +36,7 @@ fn bare(host: &str) -> String {
 }
 
 impl Guard {
-    pub fn new(server: &Server) -> Self {
+    pub fn new(server: &Server, keyed_metrics: Option<String>) -> Self {
         let public = server.public_base_url.iter().filter_map(Url::host_str);
         let bound =
             Some(server.host.as_str()).filter(|host| !matches!(*host, "0.0.0.0" | "::" | "[::]"));
@@ -50,6 +49,7 @@ impl Guard {
         Self {
             proxies: server.trusted_proxies.clone(),
             hosts: hosts.map(bare).collect(),
+            keyed_metrics,
             any_host: server.allowed_hosts.is_empty(),
         }
     }
@@ -75,7 +75,12 @@ impl Guard {
                 .get(name)
                 .map(|value: &HeaderValue| value.to_str().unwrap_or_default())
         };
-        if !self.any_host && !header(HOST).is_some_and(|host| self.hosts.contains(&bare(host))) {
+        // An orchestrator names a replica by its address, and rebinding needs a name.
+        let path = request.uri().path();
+        let is_probe = super::probes::PATHS.contains(&path)
+            && header(HOST).is_some_and(|host| bare(host).parse::<IpAddr>().is_ok());
+        let is_exempt = self.any_host || is_probe || self.keyed_metrics.as_deref() == Some(path);
+        if !is_exempt && !header(HOST).is_some_and(|host| self.hosts.contains(&bare(host))) {
             return Some("This Host is not allowed; add it to ALLOWED_HOSTS");
         }
         // Even where any Host may be named, a page from elsewhere has no business here.
@@ -96,23 +101,8 @@ pub async fn check(
 ) -> Response {
     let peer = guard.peer(socket, &request);
     request.extensions_mut().insert(peer);
-    let given = request
-        .headers()
-        .get(REQUEST_ID)
-        .and_then(|id| id.to_str().ok());
-    let id = given
-        .filter(|id| (1..=128).contains(&id.len()))
-        .map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
-    let span = tracing::info_span!("request", request_id = id);
-    let mut response = match guard.objection(&request) {
+    match guard.objection(&request) {
         Some(objection) => refusal(StatusCode::FORBIDDEN, objection),
-        None => next.run(request).instrument(span.clone()).await,
-    };
-    span.in_scope(|| tracing::debug!(status = response.status().as_u16(), "answered"));
-    response.headers_mut().extend(
-        HeaderValue::from_str(&id)
-            .ok()
-            .map(|id| (hyper::header::HeaderName::from_static(REQUEST_ID), id)),
-    );
-    response
+        None => next.run(request).await,
+    }
 }

@@ -1,21 +1,23 @@
 //! The HTTP adapter: the MCP endpoint, probes, and the guards in front of them.
 
+mod admission;
+mod connections;
 mod endpoint;
 mod guard;
 mod oauth;
+mod observe;
+mod probes;
 mod rate_limit;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
-use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
-use hyper::StatusCode;
+use hyper::header::AUTHORIZATION;
+use hyper::{HeaderMap, StatusCode};
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -23,13 +25,14 @@ use crate::app::Starting;
 use crate::auth::Keys;
 use crate::auth::oauth::Authority;
 use crate::config::Config;
-use crate::db::migrate;
 
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
     /// None when authentication is off.
-    pub keys: Option<Keys>,
+    pub keys: Option<Arc<Keys>>,
+    /// Metrics are never public where a key is configured, even with `--no-auth`.
+    metrics_keys: Option<Arc<Keys>>,
     authority: Option<Arc<Authority>>,
 }
 
@@ -57,7 +60,15 @@ impl Listener {
             !no_auth || authority.is_none(),
             "--no-auth cannot be combined with OAUTH_ENABLED"
         );
-        let keys = (!no_auth).then(|| Keys::load(config)).transpose()?;
+        let has_key = config.auth.admin_key.is_some() || config.auth.read_only_key.is_some();
+        let metrics_keys = (!no_auth || config.metrics.enabled && has_key)
+            .then(|| Keys::load(config).map(Arc::new))
+            .transpose()?;
+        let keys = metrics_keys.clone().filter(|_| !no_auth);
+        ensure!(
+            !config.metrics.enabled || config.metrics.path != config.server.path,
+            "METRICS_PATH and MCP_PATH must differ"
+        );
         let socket = TcpListener::bind(&addresses[..])
             .await
             .with_context(cannot)?;
@@ -65,6 +76,7 @@ impl Listener {
             address: socket.local_addr()?,
             socket,
             keys,
+            metrics_keys,
             authority,
         })
     }
@@ -84,28 +96,37 @@ impl Listener {
             self.keys,
             self.authority.clone(),
         ));
-        let guard = Arc::new(guard::Guard::new(&config.server));
-        let has_oauth = self.authority.is_some();
+        let keyed_metrics = (config.metrics.enabled && self.metrics_keys.is_some())
+            .then(|| config.metrics.path.clone());
+        let guard = Arc::new(guard::Guard::new(&config.server, keyed_metrics));
+        let probes = Arc::new(probes::Probes {
+            app: Arc::clone(&app),
+            has_oauth: self.authority.is_some(),
+            keys: self.metrics_keys,
+        });
         let oauth = self
             .authority
-            .map(|authority| oauth::router(config, authority, Arc::clone(&app)));
-        let router = Router::new()
+            .map(|authority| oauth::router(config, authority, app));
+        let metrics = config
+            .metrics
+            .enabled
+            .then(|| Router::new().route(&config.metrics.path, get(probes::metrics)));
+        let router = metrics
+            .unwrap_or_default()
             .route("/live", get(|| async { Json(json!({"ok": true})) }))
-            .route("/ready", get(ready))
-            .route("/health", get(ready))
-            .with_state((app, has_oauth))
+            .route("/ready", get(probes::ready))
+            .route("/health", get(probes::ready))
+            .with_state(probes)
             .merge(oauth.unwrap_or_default())
             .route(
                 &config.server.path,
                 any(endpoint::handle).with_state(endpoint),
             )
             .fallback(|| async { refusal(StatusCode::NOT_FOUND, "Not found") })
-            .layer(middleware::from_fn_with_state(guard, guard::check));
-        let socket = self.socket.tap_io(|stream| _ = stream.set_nodelay(true));
-        let service = router.into_make_service_with_connect_info::<SocketAddr>();
-        Ok(axum::serve(socket, service)
-            .with_graceful_shutdown(stop)
-            .await?)
+            .layer(middleware::from_fn_with_state(guard, guard::check))
+            .layer(middleware::from_fn(observe::request));
+        connections::serve(self.socket, router, config.server.max_connections, stop).await;
+        Ok(())
     }
 }
 
@@ -113,23 +134,7 @@ fn refusal(status: StatusCode, error: &str) -> Response {
     (status, Json(json!({"error": error}))).into_response()
 }
 
-async fn ready(State((app, has_oauth)): State<(Starting, bool)>) -> Response {
-    let unready = |error: &str| {
-        (
-            StatusCode::SERVICE_UNAVAILABLE,
-            Json(json!({"ok": false, "error": error})),
-        )
-            .into_response()
-    };
-    let Some(app) = app.get() else {
-        return unready("starting");
-    };
-    let version = async { migrate::version(&mut *app.database.pool.acquire().await?).await };
-    match tokio::time::timeout(Duration::from_secs(2), version).await {
-        Ok(Ok(version)) if version >= migrate::LATEST => {
-            Json(json!({"ok": true, "oauth": has_oauth, "schemaVersion": version})).into_response()
-        }
-        Ok(Ok(_)) => unready("the schema is out of date"),
-        _ => unready("the database is unavailable"),
-    }
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -199,7 +199,7 @@ async fn delete(
         include_details,
     }: Detailed<Delete>,
 ) -> Result<Value> {
-    let (Call { memory, grants }, id) = (call, given.id);
+    let (Call { memory, grants, .. }, id) = (call, given.id);
     Ok(match given.mode {
         Removal::Archive => wrapped(memory.forget(&grants, id).await?, include_details),
         Removal::Delete => wrapped(memory.delete(&grants, id).await?, include_details),

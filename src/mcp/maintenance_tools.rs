@@ -237,7 +237,7 @@ async fn health(call: Call, _: Nothing) -> Result<Value> {
 }
 
 async fn diagnostics(call: Call, _: Nothing) -> Result<Value> {
-    call.memory.diagnostics(&call.grants).await
+    call.app.wait().await.diagnostics(&call.grants).await
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -14,17 +14,20 @@ pub mod stdio;
 mod tool;
 pub mod wire;
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorCode,
-    GetPromptRequestParams, GetPromptResponse, Implementation, ListPromptsResult,
+    GetPromptRequestParams, GetPromptResponse, Implementation, JsonObject, ListPromptsResult,
     ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams,
     ReadResourceResponse, ReadResourceResult, ResourceContents, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
+use tracing::{Instrument, Span};
 
 use crate::app::Starting;
 use crate::auth::{Denied, Grants};
@@ -32,6 +35,8 @@ use crate::change::Changes;
 use crate::config::{Config, ToolProfile};
 use crate::memory;
 use crate::memory::fields::namespace_or_all;
+use crate::telemetry::metrics::{Timer, outcome};
+use crate::telemetry::traces;
 use crate::text::size::prefix;
 use tool::{Failure, Tool};
 
@@ -42,6 +47,9 @@ pub const FORBIDDEN: i32 = -32003;
 pub struct Caller {
     pub grants: Grants,
     pub refusal: Arc<OnceLock<Denied>>,
+    pub span: Span,
+    /// Whatever the transport holds for as long as the call is at work.
+    pub ticket: Arc<dyn Any + Send + Sync>,
 }
 
 impl Caller {
@@ -95,6 +103,8 @@ impl Server {
             self.ambient.clone().map(|grants| Caller {
                 grants,
                 refusal: Arc::default(),
+                span: Span::none(),
+                ticket: Arc::new(()),
             })
         };
         let caller = parts
@@ -118,20 +128,41 @@ impl Server {
 
     async fn call(
         &self,
-        grants: &Grants,
+        caller: &Caller,
         request: CallToolRequestParams,
+        meta: &JsonObject,
     ) -> Result<String, Failure> {
         let name = &request.name;
         let tool = self
             .tool(name)
             .ok_or_else(|| Failure::Arguments(format!("Tool {name} not found")))?;
-        // A task of its own, so that a panic fails this call alone.
-        let call = tool.call(
-            Arc::clone(&self.app),
-            grants.clone(),
-            request.arguments.unwrap_or_default(),
+        let label = tool.listing.name.to_string();
+        let span = traces::continued(caller.span.in_scope(|| traces::tool_call(name)), |name| {
+            meta.get(name)?.as_str()
+        });
+        let _timer = Timer::start(
+            metrics::histogram!("foundation_tool_duration_seconds", "tool" => label.clone()),
         );
-        tokio::spawn(call).await.map_err(memory::Error::from)?
+        let (call, ticket) = (
+            tool.call(
+                Arc::clone(&self.app),
+                caller.grants.clone(),
+                request.arguments.unwrap_or_default(),
+            ),
+            Arc::clone(&caller.ticket),
+        );
+        // A task of its own, so that a panic fails this call alone.
+        let work = tokio::spawn(
+            call.inspect(move |_| drop(ticket))
+                .instrument(span.clone())
+                .instrument(caller.span.clone()),
+        );
+        let result = work
+            .await
+            .map_err(|error| memory::Error::from(error).into())
+            .flatten();
+        metrics::counter!("foundation_tool_calls_total", "tool" => label, "outcome" => outcome(result.is_ok())).increment(1);
+        result.inspect_err(|_| traces::fail(&span, "tool_error"))
     }
 }
 
@@ -198,7 +229,7 @@ impl ServerHandler for Server {
                 prefix(message, 1000)
             ))])
         };
-        let result = match self.call(&caller.grants, request).await {
+        let result = match self.call(&caller, request, &context.meta).await {
             Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]),
             Err(Failure::Arguments(message)) => failed("MCP error -32602", &message),
             Err(Failure::Memory(denied @ memory::Error::Denied(_))) => {

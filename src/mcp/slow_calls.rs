@@ -26,7 +26,7 @@ impl SlowCalls {
         work: impl Future<Output = anyhow::Result<String>> + Send + 'static,
     ) -> Option<Result<String, String>> {
         let start = || {
-            tokio::spawn(work)
+            tokio::spawn(tracing::Instrument::in_current_span(work))
                 .map(|ended| {
                     ended
                         .map_err(anyhow::Error::from)

@@ -38,6 +38,7 @@ impl From<memory::Error> for Failure {
 
 /// What a tool's function works with.
 pub struct Call {
+    pub app: Starting,
     pub memory: Arc<Memory>,
     pub grants: Grants,
 }
@@ -74,7 +75,15 @@ impl Tool {
                     Failure::Arguments(format!("Invalid arguments for {name}: {fault}"))
                 })?;
                 let memory = Arc::clone(&app.wait().await.memory);
-                let result = run(Call { memory, grants }, arguments).await?;
+                let result = run(
+                    Call {
+                        app,
+                        memory,
+                        grants,
+                    },
+                    arguments,
+                )
+                .await?;
                 Ok(serde_json::to_string(&result).expect("results have string keys"))
             },
         )

@@ -76,6 +76,14 @@ impl Memory {
         }))
     }
 
+    pub fn set_gauges(&self) {
+        let (namespaces, bytes) = self.index.usage();
+        metrics::gauge!("foundation_index_namespaces").set(namespaces as f64);
+        metrics::gauge!("foundation_index_bytes").set(bytes as f64);
+        metrics::gauge!("foundation_index_budget_bytes")
+            .set((self.config.index.memory_mb << 20) as f64);
+    }
+
     pub async fn smart_model_state(&self, grants: &Grants) -> Result<Value> {
         grants.check_unrestricted()?;
         Ok(self.smart.state(&self.pool).await?)

@@ -22,15 +22,20 @@ pub enum Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        let passing = crate::db::is_disconnection(&error) || matches!(error, sqlx::Error::PoolTimedOut)
-            // A deadlock, or a lock that another transaction kept too long.
-            || error.as_database_error().and_then(|it| it.code()).is_some_and(|code| code == "40P01" || code == "55P03");
+        let passing = crate::db::is_disconnection(&error)
+            || matches!(error, sqlx::Error::PoolTimedOut)
+            || crate::db::is_contention(&error);
         // Only the message is kept: PostgreSQL's detail line can quote a row.
         let said = error
             .as_database_error()
             .map_or_else(|| error.to_string(), |it| it.message().to_owned());
+        metrics::counter!("foundation_db_errors_total").increment(1);
         tracing::warn!(error = said, "database call failed");
         Self::Unavailable(match passing {
+            true if crate::db::embedded::is_out_of_space() => {
+                "The database's disk is full. Free some space and retry; nothing stored is lost"
+                    .to_owned()
+            }
             true => format!("The database is unavailable ({said}); retry shortly"),
             false => format!("The database refused the request: {said}"),
         })

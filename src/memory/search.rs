@@ -12,6 +12,7 @@ pub use super::rank::Filter;
 use super::rank::{self, Hit, Ranking, Weights};
 use super::{Error, Memory, Result, store};
 use crate::auth::Grants;
+use crate::telemetry::metrics::Timer;
 use crate::text::size::prefix;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -115,6 +116,8 @@ pub(super) struct Prepared {
     pub mode: Mode,
     pub warning: Option<String>,
     pub now: Time,
+    /// The search is timed until its results are taken.
+    _timer: Timer,
 }
 
 impl Prepared {
@@ -233,6 +236,14 @@ impl Memory {
             (Mode::Hybrid, 0.0, _) => Mode::Lexical,
             (mode, ..) => mode,
         };
+        let asked = match mode {
+            Mode::Hybrid => "hybrid",
+            Mode::Semantic => "semantic",
+            Mode::Lexical => "lexical",
+        };
+        let timer = Timer::start(
+            metrics::histogram!("foundation_search_duration_seconds", "mode" => asked),
+        );
         let texts: Vec<String> = std::iter::once(search.query.to_string())
             .chain(parts)
             .collect();
@@ -284,6 +295,7 @@ impl Memory {
         Ok((
             index,
             Prepared {
+                _timer: timer,
                 search,
                 texts,
                 vectors,

@@ -10,10 +10,11 @@ use std::time::Duration;
 use foundation_actors::Tree;
 use foundation_actors::batcher::{Activity, Batcher, EmbedError, Lane, Outcome, Text, Vector};
 use sqlx::{PgExecutor, PgPool};
+use tracing::Instrument;
 
 use crate::config::{Config, Provider, Setting};
 use crate::crypto;
-use crate::providers::embedding::{Embedder, Model, base_url};
+use crate::providers::embedding::{Embedder, Model, Traced, base_url};
 use crate::sync::lock;
 
 pub(super) type Embedding = pgvector::Vector;
@@ -86,7 +87,10 @@ impl Vectors {
                     Ok(embedder) => Ok(Source {
                         batcher: Batcher::start(
                             tree,
-                            Arc::clone(&embedder),
+                            Arc::new(Traced {
+                                embedder: Arc::clone(&embedder),
+                                model: model.clone(),
+                            }),
                             embedder.limits(config),
                         )
                         .await,
@@ -268,7 +272,7 @@ impl Source {
             false => PATIENCE + PATIENCE_PER_TEXT * texts.len() as u32,
         };
         // The task outlives our patience, so that a late answer fills the cache and ends the outage.
-        let task = tokio::spawn(self.embed(lane, texts));
+        let task = tokio::spawn(self.embed(lane, texts).in_current_span());
         if let Ok(Ok(outcomes)) = tokio::time::timeout(patience, task).await {
             return outcomes;
         }

@@ -9,6 +9,8 @@ use url::Url;
 
 use super::service::{Access, Cause, Failure, Service, endpoint};
 use crate::config::{GenerationApi, Secret};
+use crate::telemetry::traces;
+use tracing::{Instrument, Span};
 
 pub struct Endpoint<'a> {
     pub api: GenerationApi,
@@ -33,6 +35,22 @@ pub struct Prompt<'a> {
 pub struct Usage {
     pub input_tokens: u32,
     pub output_tokens: u32,
+}
+
+impl Usage {
+    pub fn record(self, span: &Span, was_answered: bool) {
+        for (direction, field, tokens) in [
+            ("input", "gen_ai.usage.input_tokens", self.input_tokens),
+            ("output", "gen_ai.usage.output_tokens", self.output_tokens),
+        ] {
+            metrics::counter!("foundation_model_tokens_total", "direction" => direction)
+                .increment(tokens.into());
+            span.record(field, i64::from(tokens));
+        }
+        if !was_answered {
+            traces::fail(span, "provider_error");
+        }
+    }
 }
 
 /// Tokens are spent even when the answer is of no use.
@@ -102,6 +120,18 @@ impl Generator {
     }
 
     pub async fn generate<T: DeserializeOwned>(&self, prompt: &Prompt<'_>) -> Generated<T> {
+        let provider = if self.api == GenerationApi::Anthropic {
+            "anthropic"
+        } else {
+            "openai"
+        };
+        let span = traces::model_call("chat", provider, &self.model);
+        let generated = self.ask(prompt).instrument(span.clone()).await;
+        generated.usage.record(&span, generated.answer.is_ok());
+        generated
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, prompt: &Prompt<'_>) -> Generated<T> {
         let reply = match self
             .service
             .post::<Reply>(&self.url, &self.request(prompt))

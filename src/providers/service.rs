@@ -13,7 +13,9 @@ use serde_json::Value;
 use url::Url;
 
 use crate::config::Secret;
+use crate::telemetry::traces;
 use crate::text::size::prefix;
+use tracing::Instrument;
 
 pub const USER_AGENT: &str = concat!("foundation/", env!("CARGO_PKG_VERSION"));
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -166,13 +168,36 @@ impl Service {
             .with_max_delay(Duration::from_secs(8))
             .with_max_times(self.retries)
             .with_jitter();
-        (|| self.call_once(request()))
+        (|| self.observed(request()))
             .retry(backoff)
             .when(|failure| failure.transient)
             .adjust(|failure, planned| {
                 Some(failure.retry_after.unwrap_or(planned?).min(LONGEST_WAIT))
             })
             .await
+    }
+
+    async fn observed(&self, request: RequestBuilder) -> Result<Vec<u8>, Failure> {
+        let span = traces::service_call(&self.name);
+        let request = span
+            .in_scope(traces::parent)
+            .into_iter()
+            .fold(request, |request, parent| {
+                request.header(traces::PARENT, parent)
+            });
+        let answer = self.call_once(request).instrument(span.clone()).await;
+        let outcome = answer.as_ref().map_or_else(
+            |it| {
+                if it.cause == Cause::Status(429) {
+                    "throttled"
+                } else {
+                    "error"
+                }
+            },
+            |_| "ok",
+        );
+        metrics::counter!("foundation_provider_requests_total", "outcome" => outcome).increment(1);
+        answer.inspect_err(|_| traces::fail(&span, outcome))
     }
 
     async fn call_once(&self, request: RequestBuilder) -> Result<Vec<u8>, Failure> {

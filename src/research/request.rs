@@ -58,6 +58,8 @@ pub struct Request {
     pub timeout: Seconds,
     pub provider: Option<ModelSpec>,
     pub context: Option<String>,
+    /// The trace of the call that started the job, which any process that takes it continues.
+    pub traceparent: Option<String>,
 }
 
 impl Request {
@@ -94,6 +96,7 @@ impl Request {
             )));
         }
         Ok(Self {
+            traceparent: crate::telemetry::traces::parent(),
             query: bounded("query", query)?,
             context: start
                 .system_prompt

@@ -17,6 +17,8 @@ use super::request::Request;
 use super::views::State;
 use crate::db;
 use crate::sync::lock;
+use crate::telemetry::traces;
+use tracing::Instrument;
 
 /// A job that has outlived this many holders without a checkpoint is probably what ends them.
 const MOST_FRUITLESS_CLAIMS: i32 = 10;
@@ -176,7 +178,17 @@ impl scheduler::Jobs for Jobs {
                 "every process that took this job ended before it made progress",
             ));
         }
-        job::run(self.research.upgrade()?, Arc::clone(lease), crew).await
+        let span = traces::continued(traces::research_job(&lease.job.id), |name| {
+            lease
+                .job
+                .request
+                .traceparent
+                .as_deref()
+                .filter(|_| name == traces::PARENT)
+        });
+        job::run(self.research.upgrade()?, Arc::clone(lease), crew)
+            .instrument(span)
+            .await
     }
 
     async fn finish(&self, lease: &Arc<Lease>, outcome: Option<Option<Outcome>>) {
@@ -186,6 +198,7 @@ impl scheduler::Jobs for Jobs {
         if let Some(outcome) =
             outcome.unwrap_or_else(|| Some(Outcome::failed("the job failed inside the server")))
         {
+            metrics::counter!("foundation_research_jobs_total", "outcome" => crate::telemetry::metrics::outcome(outcome.state == State::Completed)).increment(1);
             let record = || {
                 let finish = sqlx::query(
                     "WITH job AS (

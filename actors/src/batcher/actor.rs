@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::task::JoinSet;
+use tracing::{Instrument, Span};
 
 use super::{
     Counters, Embed, EmbedError, Lane, Limits, Outcome, Purpose, Text, Vector, VectorCache,
@@ -36,6 +37,8 @@ pub(super) enum Message {
 #[derive(Default)]
 struct Demand {
     waiters: Vec<(oneshot::Sender<Outcome>, Option<OwnedSemaphorePermit>)>,
+    /// The trace of whoever asked first. A batch continues that of its first text.
+    span: Option<Span>,
     in_flight: bool,
     /// Its batch was rejected, so it is tried by itself.
     alone: bool,
@@ -117,11 +120,23 @@ impl<E: Embed> BatcherActor<E> {
                 state.in_flight[lane.purpose() as usize] += 1;
                 let (embedder, myself) = (Arc::clone(&self.embedder), myself.clone());
                 let deadline = self.limits.batch_deadline;
+                let span = state
+                    .demands
+                    .get(&(lane.purpose(), Arc::clone(&texts[0])))
+                    .and_then(|it| it.span.clone());
                 state.tasks.spawn(async move {
                     let late = || EmbedError::Unavailable(format!("no answer in {deadline:?}"));
-                    let call = embedder.embed(lane.purpose(), &texts);
+                    let began = tokio::time::Instant::now();
+                    let call = embedder
+                        .embed(lane.purpose(), &texts)
+                        .instrument(span.unwrap_or_else(Span::none));
                     let result = tokio::time::timeout(deadline, call).await;
                     let result = result.unwrap_or_else(|_| Err(late()));
+                    metrics::histogram!("foundation_embedding_batch_duration_seconds")
+                        .record(began.elapsed());
+                    let outcome = if result.is_ok() { "ok" } else { "error" };
+                    metrics::counter!("foundation_embedding_batches_total", "outcome" => outcome)
+                        .increment(1);
                     let _ = myself.cast(Message::Finished {
                         lane,
                         texts,
@@ -176,6 +191,7 @@ impl<E: Embed> Actor for BatcherActor<E> {
                 for Wanted { text, reply } in wanted {
                     let key = (lane.purpose(), Arc::clone(&text));
                     let demand = state.demands.entry(key).or_default();
+                    demand.span.get_or_insert_with(Span::current);
                     demand.waiters.push((reply, permit.split(1)));
                     if !demand.in_flight {
                         state.queues[lane as usize].push_back(text);
@@ -210,7 +226,7 @@ impl<E: Embed> Actor for BatcherActor<E> {
                     }
                 }
             }
-            Message::Heartbeat(pulse) => pulse.answer(),
+            Message::Heartbeat(pulse) => pulse.answer().await,
         }
         self.dispatch(&myself, state);
         Ok(())

@@ -116,9 +116,12 @@ impl Batcher {
             limits,
             cache: (limits.cache_entries > 0).then(|| cache.clone()),
         };
+        let handle = tree
+            .supervise("embedding batcher", RestartPolicy::default(), actor)
+            .await;
         Self {
-            handle: (tree.supervise("embedding batcher", RestartPolicy::default(), actor)).await,
-            room: std::array::from_fn(|_| Arc::new(Semaphore::new(limits.waiting_texts))),
+            room: std::array::from_fn(|_| handle.room(limits.waiting_texts)),
+            handle,
             cache,
             counters,
         }
@@ -144,6 +147,7 @@ impl Batcher {
             match self.cache.get(&(lane.purpose(), Arc::clone(text))) {
                 Some(vector) => {
                     self.counters.cache_hits.fetch_add(1, Relaxed);
+                    metrics::counter!("foundation_embedding_cache_hits_total").increment(1);
                     let _ = reply.send(Ok(vector));
                 }
                 None => wanted.push(Wanted {

@@ -47,7 +47,7 @@ impl Actor for Toy {
             Order::Fail => return Err("asked to".into()),
             Order::Hang => std::future::pending().await,
             Order::Echo(reply) => reply.send(()).unwrap(),
-            Order::Heartbeat(pulse) => pulse.answer(),
+            Order::Heartbeat(pulse) => pulse.answer().await,
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
-//! One loopback server that plays a model, seven search services, and the pages that they find.
+//! One loopback server that plays a model, an embedder, seven search services, and the pages that they find.
 
+mod embeddings;
 pub mod model;
 mod search;
 
@@ -8,8 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use serde_json::Value;
@@ -25,6 +27,13 @@ pub struct Page {
 /// Changes a model's answer, given the request.
 pub type Twist = Box<dyn Fn(&Value, &mut Value) + Send>;
 
+/// What every service does instead of answering.
+#[derive(Debug, Clone, Copy)]
+pub enum Outage {
+    Hangs,
+    Throttles,
+}
+
 #[derive(Default)]
 pub struct Script {
     pub model_time: Duration,
@@ -37,6 +46,7 @@ pub struct Script {
     pub twist: Option<Twist>,
     /// The call with this number, from 1, is never answered.
     pub hangs_at: Option<usize>,
+    pub outage: Option<Outage>,
     pub searches: Vec<Value>,
     pub prompts: Vec<Value>,
 }
@@ -70,8 +80,10 @@ impl StandIn {
         };
         let router = search::routes(Router::new())
             .route("/v1/chat/completions", post(model::chat))
+            .route("/v1/embeddings", post(embeddings::embed))
             .route("/wiki/{name}", get(page))
             .route("/moved/{host}/{name}", get(moved))
+            .layer(middleware::from_fn_with_state(stand_in.clone(), in_outage))
             .with_state(stand_in.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
         Ok(stand_in)
@@ -113,6 +125,20 @@ impl StandIn {
             std::future::pending::<()>().await;
         }
         tokio::time::sleep(time).await;
+    }
+}
+
+async fn in_outage(State(stand_in): State<StandIn>, request: Request, next: Next) -> Response {
+    let outage = stand_in.script().outage;
+    match outage {
+        Some(Outage::Hangs) => std::future::pending().await,
+        Some(Outage::Throttles) => (
+            StatusCode::TOO_MANY_REQUESTS,
+            [("retry-after", "1")],
+            r#"{"error": {"message": "Slow down"}}"#,
+        )
+            .into_response(),
+        None => next.run(request).await,
     }
 }
 

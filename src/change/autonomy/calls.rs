@@ -46,6 +46,7 @@ pub enum Call {
     SessionStepHeartbeat,
     GateWaiver,
     FidelityGate,
+    #[serde(alias = "list")]
     Specs,
     #[serde(alias = "prepare")]
     Info,

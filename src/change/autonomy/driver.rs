@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
 use foundation_actors::leases::Claim;
 use serde_json::{Value, json};
 
@@ -53,7 +54,8 @@ impl Project {
     }
 
     pub(super) fn read_session(&self, session_id: &str) -> anyhow::Result<Option<Session>> {
-        let session: Option<Session> = read_json(&self.session_file(session_id))?;
+        let session: Option<Session> = read_json(&self.session_file(session_id))
+            .context("a maintainer can reset this session, or start another with force")?;
         anyhow::ensure!(
             session.as_ref().is_none_or(|it| it.version <= VERSION),
             "{session_id} is from a newer Foundation; upgrade this one"

@@ -261,7 +261,7 @@ impl Driver<'_> {
             given.acknowledged_gate_attempt_id.as_ref() == Some(&evidence.gate_attempt_id),
             "acknowledged_gate_attempt_id is not that of the review that waits",
         )?;
-        let grounds = json!({"phase_id": phase.id, "gate_attempt_id": evidence.gate_attempt_id, "verdict": evidence.verdict});
+        let grounds = json!({"phase_id": phase.id, "gate_attempt_id": evidence.gate_attempt_id, "verdict": evidence.verdict, "workspace_hash": evidence.workspace_hash});
         self.project.record_override(
             &self.session.session_id,
             "gate_acknowledged",

@@ -7,14 +7,24 @@ use serde_json::json;
 use super::calls::Arguments;
 use super::check_bypass;
 use super::driver::{Driver, INDEX, journal_of, plain};
-use super::outline::Outline;
+use super::outline::{Outline, Phase, SPEC_ROOT};
 use super::refusal::{Code, Result, required};
 use super::session::{Counters, GateStatus, Pause, Session, Status, VERSION};
 use crate::change::Project;
+use crate::change::plan::tasks::cannot_fail;
+use crate::change::policy::MAIN_SESSION;
 use crate::config::Role;
 use crate::files;
 
 impl Project {
+    pub(super) fn delete_session(&self, given: &Arguments) -> Result {
+        let id = plain(required(given.session_id.as_deref(), "session_id")?)?;
+        self.record_override(id, "session_reset", json!({"reason_code": required(given.reason_code, "reason_code")?, "reason_detail": given.reason_detail}))?;
+        files::remove(&self.session_file(id))?;
+        files::remove(&self.state(journal_of(id)))?;
+        Ok(json!({"session_id": id, "deleted": true}))
+    }
+
     pub(super) async fn start_session(&self, given: &Arguments) -> Result {
         let (spec_id, changes) = (
             plain(required(given.spec_id.as_deref(), "spec_id")?)?,
@@ -25,9 +35,14 @@ impl Project {
             changes.config.feature_flags.autonomy_fidelity_gates,
         )?;
         let mut lock = self.lock_spec(spec_id).await?;
-        let mut former = self.latest_session(spec_id)?;
+        let may_force = given.force && changes.posture.role == Role::Maintainer;
+        let mut former = self
+            .latest_session(spec_id)
+            .or_else(|damage| if may_force { Ok(None) } else { Err(damage) })?;
         if let Some(same) = former.as_ref().filter(|it| {
-            it.idempotency_key.is_some() && it.idempotency_key == given.idempotency_key
+            it.status != Status::Ended
+                && it.idempotency_key.is_some()
+                && it.idempotency_key == given.idempotency_key
         }) {
             return Ok(same.view());
         }
@@ -45,7 +60,7 @@ impl Project {
             )?;
             // Otherwise a runner could edit the spec and start afresh on it.
             Code::Authorization.unless(
-                changes.posture.role == Role::Maintainer,
+                may_force,
                 "force ends a session, which needs the role maintainer",
             )?;
             let mut driver = Driver::new(self, live, lock)?;
@@ -86,52 +101,90 @@ impl Project {
         driver
             .start_clocks(driver.session.limits.heartbeat_grace_minutes)
             .await?;
+        // Approving a change hands its first task to the agent that is now starting this session.
+        driver.release_tasks(MAIN_SESSION).await?;
         driver.spec_file = file;
         driver.save()?;
         self.update(INDEX, |index: &mut BTreeMap<String, String>| {
             index.insert(spec_id.to_owned(), driver.session.session_id.clone())
         })?;
-        Ok(driver.session.view())
+        let idle = driver
+            .session
+            .outline
+            .items()
+            .filter(|it| it.command.as_deref().is_some_and(cannot_fail));
+        let mut view = driver.session.view();
+        view["warnings"] = idle
+            .map(|it| {
+                format!(
+                    "the command of {} cannot fail, so it verifies nothing",
+                    it.id
+                )
+            })
+            .collect();
+        Ok(view)
     }
 }
 
 impl Driver<'_> {
-    /// A spec's first session takes its completed phases as history. Later ones believe only the gates of the one before.
-    fn begin_from(&mut self, former: Option<Session>, outline: Outline) -> anyhow::Result<()> {
-        match former {
-            Some(former) => self.inherit_gates(former)?,
-            None => {
-                for phase in outline.phases.iter().filter(|it| {
-                    outline.marked.contains(&it.id)
-                        && it.items.iter().all(|it| outline.marked.contains(&it.id))
-                }) {
-                    self.clear(
-                        phase,
-                        GateStatus::NotRequired,
-                        json!("completed before any session"),
-                    )?;
-                    self.session.completed_phases.insert(phase.id.clone());
-                }
+    /// A spec's first session takes its completed phases as history. After that, a mark in the file passes no check or gate.
+    fn begin_from(&mut self, former: Option<Session>, mut outline: Outline) -> anyhow::Result<()> {
+        let is_first = former.is_none() && !outline.journaled.contains(SPEC_ROOT);
+        let is_history = |phase: &&Phase| {
+            let is_marked = phase
+                .items
+                .iter()
+                .map(|it| &it.id)
+                .chain([&phase.id])
+                .all(|it| outline.marked.contains(it));
+            is_marked && (is_first || former.is_none() && outline.journaled.contains(&phase.id))
+        };
+        let history = Vec::from_iter(outline.phases.iter().filter(is_history).cloned());
+        for phase in &history {
+            self.clear(
+                phase,
+                GateStatus::NotRequired,
+                json!("completed before this project's sessions"),
+            )?;
+            self.session.completed_phases.insert(phase.id.clone());
+        }
+        for item in self
+            .session
+            .outline
+            .phases
+            .iter()
+            .filter(|it| !history.contains(it))
+            .flat_map(|it| &it.items)
+        {
+            if item.check.is_some() && !outline.journaled.contains(&item.id) {
+                outline.marked.remove(&item.id);
             }
+        }
+        if let Some(former) = former {
+            self.session.done.clone_from(&former.done);
+            self.inherit_gates(former)?;
         }
         self.adopt(outline);
         Ok(())
     }
 
-    /// Work that is done stays done, but a phase that has changed needs its gate again.
+    /// Work that is done stays done unless someone reopened it. A phase that has changed needs its gate again.
     fn adopt(&mut self, outline: Outline) {
         let session = &mut self.session;
-        let marked = outline
+        let is_done = |id: &String| {
+            outline.marked.contains(id) || session.done.contains(id) && !outline.has_reopened(id)
+        };
+        session.done = outline
             .items()
-            .filter(|it| outline.marked.contains(&it.id))
-            .map(|it| it.id.clone());
-        session.done = session
-            .done
-            .iter()
-            .filter(|id| outline.items().any(|it| it.id == **id))
-            .cloned()
-            .chain(marked)
+            .map(|it| it.id.clone())
+            .filter(is_done)
             .collect();
+        for phase in outline.phases.iter().filter(|it| {
+            session.completed_phases.contains(&it.id)
+                && it.items.iter().any(|it| !session.done.contains(&it.id))
+        }) {
+            session.gates.entry(phase.id.clone()).or_default().clearance = None;
+        }
         session.verified.retain(|id, _| {
             outline
                 .items()
@@ -163,6 +216,7 @@ impl Driver<'_> {
             .collect();
         session.outline = Outline {
             marked: BTreeSet::new(),
+            journaled: BTreeSet::new(),
             ..outline
         };
     }
@@ -184,7 +238,12 @@ impl Driver<'_> {
                 && !session.done.contains(&it.id)
                 && !session.verified.contains_key(&it.id)
         });
-        if was_marked_outside || outline.phases != session.outline.phases {
+        let was_reopened = outline.items().any(|it| {
+            session.done.contains(&it.id)
+                && !session.verified.contains_key(&it.id)
+                && outline.has_reopened(&it.id)
+        });
+        if was_marked_outside || was_reopened || outline.phases != session.outline.phases {
             if session.stop_conditions.enforce_autonomy_write_lock && !given.bypass_autonomy_lock {
                 let message = "The spec was edited during the session. Undo the edit and resume, or have a maintainer rebase.";
                 if session.status == Status::Running {
@@ -308,27 +367,32 @@ impl Driver<'_> {
     }
 
     pub async fn reset(mut self, given: &Arguments) -> Result {
-        let id = required(given.session_id.as_ref(), "session_id")?;
+        required(given.session_id.as_ref(), "session_id")?;
+        required(given.reason_code, "reason_code")?;
         self.require(&[Status::Failed])?;
-        self.project.record_override(id, "session_reset", json!({"reason_code": required(given.reason_code, "reason_code")?, "reason_detail": given.reason_detail}))?;
         self.close(Status::Ended, "The session was reset.").await?;
-        files::remove(&self.project.session_file(id))?;
-        files::remove(&self.project.state(journal_of(id)))?;
-        Ok(json!({"session_id": id, "spec_id": self.session.spec_id, "deleted": true}))
+        self.project.delete_session(given)
     }
 
-    /// Gives up the session's leases, those on a change's tasks among them, and its private index.
-    pub async fn close(&mut self, status: Status, message: &str) -> Result<()> {
-        let (id, leases) = (&self.session.session_id, self.project.leases().await);
+    /// Frees the tasks of the session's change that `holder` has leased.
+    pub async fn release_tasks(&self, holder: &str) -> Result<()> {
+        let leases = self.project.leases().await;
         for lease in leases
             .of(&self.session.spec_id)
             .await?
             .iter()
-            .filter(|it| it.holder == *id)
+            .filter(|it| it.holder == holder)
         {
             leases.release(lease).await?;
         }
-        leases.release_all(id).await?;
+        Ok(())
+    }
+
+    /// Gives up the session's leases, those on a change's tasks among them, and its private index.
+    pub async fn close(&mut self, status: Status, message: &str) -> Result<()> {
+        let id = &self.session.session_id;
+        self.release_tasks(id).await?;
+        self.project.leases().await.release_all(id).await?;
         files::remove(&self.project.state("changes").join(id))?;
         self.session.step = None;
         Ok(self.enter(status, None, Some(message.to_owned()))?)

@@ -100,6 +100,13 @@ impl Changes {
             Call::SessionStatus => {
                 return Ok(project.watched(project.find_session(&given)?).await?.view());
             }
+            Call::SessionReset
+                if given.session_id.as_ref().is_some_and(|id| {
+                    driver::plain(id).is_ok() && project.read_session(id).is_err()
+                }) =>
+            {
+                return project.delete_session(&given);
+            }
             Call::SessionStart => return project.start_session(&given).await,
             _ => {}
         }
@@ -119,28 +126,39 @@ impl Changes {
         };
         // A refusal can pause or fail the session too.
         driver.save()?;
+        if driver.session.is_change && driver.session.status != Status::Running {
+            driver.release_tasks(&driver.session.session_id).await?;
+        }
         reply
     }
 }
 
 impl Project {
-    /// A change that a session is running may be altered only by that session.
+    /// A change that a session is running may be altered only by that session, and does not land while its gate is open.
     pub(super) async fn check_write_lock(
         &self,
         id: &str,
+        lands: bool,
         bypass: Option<ReasonCode>,
     ) -> anyhow::Result<()> {
         let as_error =
             |refusal: Refusal| anyhow::anyhow!("{}: {}", spelled(refusal.code), refusal.message);
         let Some(session) = self
             .latest_session(id)?
-            .filter(|it| it.is_change && it.stop_conditions.enforce_autonomy_write_lock)
+            .filter(|it| it.is_change && !it.is_over())
         else {
             return Ok(());
         };
         let session = self.watched(session).await.map_err(as_error)?;
+        let is_running = session.status == Status::Running
+            && session.stop_conditions.enforce_autonomy_write_lock;
+        let skips_gate = lands && !session.missing_required_gates().is_empty();
         match bypass {
-            _ if session.status != Status::Running => Ok(()),
+            _ if !is_running && !skips_gate => Ok(()),
+            None if skips_gate => Err(as_error(Code::RequiredGateUnsatisfied.because(format!(
+                "the session {} has not passed its gate; finish or end it first",
+                session.session_id
+            )))),
             None => Err(as_error(Code::AutonomyWriteLockActive.because(format!(
                 "the session {} is running this change; pause it first",
                 session.session_id

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::calls::terms;
 use crate::change::digest;
@@ -11,6 +11,8 @@ use crate::change::faults::Faults;
 use crate::change::plan::Plan;
 use crate::change::plan::tasks::in_dependency_order;
 
+/// Of the journal entries that Foundation writes.
+pub const AUTHOR: &str = "foundation";
 pub const SPEC_ROOT: &str = "spec-root";
 
 terms! {
@@ -35,6 +37,8 @@ struct Document {
     last_updated: Option<String>,
     #[serde(default)]
     hierarchy: BTreeMap<String, Node>,
+    #[serde(default)]
+    journal: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -84,6 +88,7 @@ pub struct Item {
 pub struct Phase {
     pub id: String,
     pub title: String,
+    pub metadata: Map<String, Value>,
     /// Tasks, then verifications.
     pub items: Vec<Item>,
 }
@@ -95,6 +100,9 @@ pub struct Outline {
     /// The items and phases that the spec marks completed.
     #[serde(skip)]
     pub marked: BTreeSet<String>,
+    /// Those that Foundation's entries in the spec's journal name. The root is among them once the spec has had a session.
+    #[serde(skip)]
+    pub journaled: BTreeSet<String>,
 }
 
 impl Document {
@@ -104,7 +112,12 @@ impl Document {
         while let Some(id) = waiting.pop() {
             let node = &self.hierarchy[id];
             waiting.extend(node.children.iter().rev());
-            leaves.extend((node.children.is_empty() && node.kind > NodeType::Phase).then_some(id));
+            leaves.extend(
+                (node.children.is_empty()
+                    && node.kind > NodeType::Phase
+                    && node.kind != NodeType::Group)
+                    .then_some(id),
+            );
         }
         leaves
     }
@@ -224,6 +237,16 @@ impl Document {
             .flatten()
             .flat_map(|it| self.leaves(it))
             .collect();
+        let parents = self
+            .line(id)
+            .skip(1)
+            .map(|it| &self.hierarchy[it])
+            .filter(|it| it.kind > NodeType::Phase);
+        let parents = Vec::from_iter(
+            parents.map(|it| json!({"title": it.title, "metadata": it.metadata.rest})),
+        );
+        let mut metadata = node.metadata.rest.clone();
+        metadata.extend((!parents.is_empty()).then(|| ("part_of".to_owned(), parents.into())));
         Item {
             id: id.clone(),
             title: node.title.clone(),
@@ -232,13 +255,21 @@ impl Document {
                 .filter(|_| check.is_some_and(|it| it != Check::Fidelity))
                 .map(str::to_owned),
             check,
-            metadata: node.metadata.rest.clone(),
+            metadata,
             depends: depends.into_iter().cloned().collect(),
             is_blocked: self
                 .line(id)
                 .any(|it| self.hierarchy[it].status == NodeStatus::Blocked),
         }
     }
+}
+
+pub fn journaled(journal: &[Value]) -> BTreeSet<String> {
+    journal
+        .iter()
+        .filter(|it| it["author"] == AUTHOR)
+        .filter_map(|it| Some(it["task_id"].as_str()?.to_owned()))
+        .collect()
 }
 
 impl Outline {
@@ -277,6 +308,7 @@ impl Outline {
             Phase {
                 id: id.clone(),
                 title: document.hierarchy[id].title.clone(),
+                metadata: document.hierarchy[id].metadata.rest.clone(),
                 items,
             }
         };
@@ -284,14 +316,23 @@ impl Outline {
         let mut outline = Self {
             title: root.title.clone(),
             phases: root.children.iter().map(phase).collect(),
-            marked: BTreeSet::new(),
+            ..Self::default()
         };
         let steps = outline.items().map(|it| &it.id).chain(&root.children);
         outline.marked = steps
             .filter(|it| document.hierarchy[*it].status == NodeStatus::Completed)
             .cloned()
             .collect();
+        outline.journaled = journaled(&document.journal);
         outline.check(file, faults);
+        // Earlier phases come first anyway.
+        for phase in &mut outline.phases {
+            let members: BTreeSet<String> = phase.items.iter().map(|it| it.id.clone()).collect();
+            phase
+                .items
+                .iter_mut()
+                .for_each(|it| it.depends.retain(|id| members.contains(id)));
+        }
         outline
     }
 
@@ -360,14 +401,20 @@ impl Outline {
             phases: vec![Phase {
                 id: "phase-1".to_owned(),
                 title: plan.why.clone(),
+                metadata: Map::new(),
                 items: tasks.chain([proof]).collect(),
             }],
-            marked: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.phases.iter().flat_map(|it| &it.items)
+    }
+
+    /// Whether someone set back to open what Foundation had marked completed. A spec that merely lags has no entry for it.
+    pub fn has_reopened(&self, id: &String) -> bool {
+        self.journaled.contains(id) && !self.marked.contains(id)
     }
 
     /// The phases in order, each with its members. A change to these needs a rebase.
@@ -384,6 +431,7 @@ impl Phase {
     pub fn fingerprint(&self) -> String {
         digest(&(
             &self.id,
+            &self.metadata,
             Vec::from_iter(
                 self.items
                     .iter()

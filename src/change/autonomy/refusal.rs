@@ -86,10 +86,6 @@ impl Refusal {
             | StepProofConflict
             | OperationInProgress
             | RebaseCompletedTasksRemoved => ("conflict", None),
-            RequiredGateUnsatisfied
-            | GateAuditFailure
-            | InvalidGateEvidence
-            | GateIntegrityChecksum => ("validation", Some("blocked_runtime")),
             _ => ("validation", None),
         };
         json!({"error_code": self.code, "error_type": kind, "details": {"error_code": self.code}, "loop_signal": signal})

@@ -62,8 +62,9 @@ impl Driver<'_> {
             .clone()
             .filter(|it| it.step_id == *step_id && it.kind == kind);
         let step = step.ok_or_else(|| {
-            Code::StepMismatch
-                .because("that is not the step that was handed out; replay repeats it")
+            Code::StepMismatch.because(
+                "that step is not open; replay repeats the one that is, and next gives a new one",
+            )
         })?;
         let agrees = |given: &Option<String>, own: &Option<String>| given.is_none() || given == own;
         Code::StepMismatch.unless(

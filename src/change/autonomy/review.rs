@@ -123,7 +123,7 @@ impl Driver<'_> {
         }
         let shown = prefix(&diff, MOST_DIFF_CHARACTERS);
         let items = Vec::from_iter(phase.items.iter().map(|it| json!({"id": it.id, "title": it.title, "passedCommand": it.command, "details": it.metadata})));
-        Ok((json!({"spec": self.session.outline.title, "phase": phase.title, "tasks": items, "unchangedFiles": named, "diff": shown}).to_string(), shown.len() == diff.len()))
+        Ok((json!({"spec": self.session.outline.title, "phase": phase.title, "phaseDetails": phase.metadata, "tasks": items, "unchangedFiles": named, "diff": shown}).to_string(), shown.len() == diff.len()))
     }
 
     /// The worst verdict of as many models as the workflow asks for. An error is a fail.

@@ -148,8 +148,11 @@ impl Options {
     pub fn over(&self, posture: &Posture, has_gates: bool) -> Result<(Limits, Conditions)> {
         let gate_policy = self.gate_policy.unwrap_or(posture.gate_policy);
         let relaxes = (gate_policy != posture.gate_policy && gate_policy != GatePolicy::Strict)
-            || self.enforce_autonomy_write_lock == Some(false);
-        Code::Authorization.unless(!(posture.is_unattended && relaxes), "the unattended posture allows no other gate_policy, and no start without the write lock")?;
+            || self.enforce_autonomy_write_lock == Some(false)
+            || self
+                .max_fidelity_review_cycles_per_phase
+                .is_some_and(|it| it.get() as u32 > posture.max_fidelity_review_cycles_per_phase);
+        Code::Authorization.unless(!(posture.is_unattended && relaxes), "the unattended posture allows no other gate_policy, no more review cycles, and no start without the write lock")?;
         let count = |given: Option<Count<1, 100_000, 1>>, usual: u32| {
             given.map_or(usual, |it| it.get() as u32)
         };

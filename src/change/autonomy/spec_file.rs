@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::outline::{Outline, SPEC_ROOT};
+use super::outline::{AUTHOR, Outline, SPEC_ROOT, journaled};
 use super::refusal::{Code, Result};
 use crate::change::faults::Faults;
 use crate::change::plan::usual_test_command;
@@ -108,7 +108,8 @@ impl Project {
 
 /// Marks `done` items and phases completed, with the counts above them. It changes nothing else, and nothing twice.
 pub fn write_progress(file: &Path, done: &BTreeSet<&String>, note: &str) -> anyhow::Result<()> {
-    let mut spec: Value = serde_json::from_str(&files::read_text(file)?)?;
+    let text = files::read_text(file)?;
+    let mut spec: Value = serde_json::from_str(&text)?;
     let (before, now) = (spec.clone(), chrono::Utc::now());
     let mut order = vec![SPEC_ROOT.to_owned()];
     for at in 0.. {
@@ -117,7 +118,12 @@ pub fn write_progress(file: &Path, done: &BTreeSet<&String>, note: &str) -> anyh
         };
         order.extend(children(&spec["hierarchy"][id]));
     }
-    let mut entries = Vec::new();
+    let mut journal = spec["journal"].as_array().cloned().unwrap_or_default();
+    let (known, length) = (journaled(&journal), journal.len());
+    let entry = |id: &str, title: String| json!({"timestamp": now, "entry_type": "status_change", "task_id": id, "title": title, "content": note, "author": AUTHOR});
+    journal.extend(
+        (!known.contains(SPEC_ROOT)).then(|| entry(SPEC_ROOT, "First session started".to_owned())),
+    );
     for id in order.iter().rev() {
         let (nodes, node) = (&spec["hierarchy"], &spec["hierarchy"][id]);
         let (children, was_completed) = (children(node), node["status"] == "completed");
@@ -127,11 +133,12 @@ pub fn write_progress(file: &Path, done: &BTreeSet<&String>, note: &str) -> anyh
                 .filter_map(|it| nodes[it][name].as_u64())
                 .sum::<u64>()
         };
-        let is_completed = match children.is_empty() || node["type"] == "phase" {
-            true => done.contains(id),
-            false => children.iter().all(|it| nodes[it]["status"] == "completed"),
-        };
-        let counts = if children.is_empty() && node["type"] != "phase" {
+        let is_completed =
+            match children.is_empty() && node["type"] != "group" || node["type"] == "phase" {
+                true => done.contains(id),
+                false => children.iter().all(|it| nodes[it]["status"] == "completed"),
+            };
+        let counts = if children.is_empty() && node["type"] != "phase" && node["type"] != "group" {
             (1, u64::from(is_completed))
         } else {
             (sum("total_tasks"), sum("completed_tasks"))
@@ -143,19 +150,20 @@ pub fn write_progress(file: &Path, done: &BTreeSet<&String>, note: &str) -> anyh
             Some("in_progress") => "in_progress",
             _ => "pending",
         };
-        if done.contains(id) && !was_completed {
-            entries.push(json!({"timestamp": now, "entry_type": "status_change", "task_id": id, "title": format!("Completed {id}"), "content": note, "author": "foundation"}));
+        if done.contains(id) && !(was_completed && known.contains(id)) {
+            journal.push(entry(id, format!("Completed {id}")));
         }
         if let Some(node) = spec["hierarchy"].get_mut(id).filter(|it| it.is_object()) {
             (node["status"], node["total_tasks"], node["completed_tasks"]) =
                 (status.into(), counts.0.into(), counts.1.into());
         }
     }
-    if spec != before {
-        let journal = spec["journal"].as_array().cloned().unwrap_or_default();
-        (spec["journal"], spec["last_updated"]) =
-            (journal.into_iter().chain(entries).collect(), json!(now));
-        files::write(file, pretty(&spec))?;
+    if spec != before || journal.len() > length {
+        (spec["journal"], spec["last_updated"]) = (journal.into(), json!(now));
+        files::write(
+            file,
+            pretty(&spec).replace('\n', if text.contains("\r\n") { "\r\n" } else { "\n" }),
+        )?;
     }
     Ok(())
 }

@@ -268,7 +268,7 @@ impl Driver<'_> {
                     &["Implement the task, and report its outcome. Do not edit the spec."],
                 );
                 Ok(Some(Step {
-                    context: json!({"metadata": item.metadata, "workspace": self.project.root}),
+                    context: json!({"metadata": item.metadata, "phase": phase.title, "phase_metadata": phase.metadata, "workspace": self.project.root}),
                     ..step
                 }))
             }
@@ -370,9 +370,16 @@ impl Driver<'_> {
     }
 
     async fn finish_phase(&mut self, phase: &Phase) -> Result<Option<Step>> {
-        if !self.verifications_hold(phase).await? {
+        let Some(workspace) = self.verified_workspace(phase).await? else {
             return Ok(None);
-        }
+        };
+        // A pass is for the code that was reviewed.
+        let gate = self.session.gates.entry(phase.id.clone()).or_default();
+        gate.clearance.take_if(|it| {
+            it["grounds"]["workspace_hash"]
+                .as_str()
+                .is_some_and(|it| it != workspace)
+        });
         if self
             .session
             .gates
@@ -434,23 +441,38 @@ impl Driver<'_> {
         Ok(None)
     }
 
-    /// Runs again each verification that passed on other code, and reopens the first that fails.
-    pub async fn verifications_hold(&mut self, phase: &Phase) -> Result<bool> {
-        let (workspace, is_change) = (self.workspace().await?, self.session.is_change);
-        for item in phase
-            .items
-            .iter()
-            .filter(|it| it.command.is_some() || (is_change && it.check.is_some()))
-        {
-            if self.session.verified.get(&item.id) != Some(&workspace)
-                && !self.settle_verification(item).await?
-            {
+    /// Runs again each verification that passed on other code, and reopens the first that fails. The workspace's hash if all hold.
+    async fn verified_workspace(&mut self, phase: &Phase) -> Result<Option<String>> {
+        let (before, is_change) = (self.workspace().await?, self.session.is_change);
+        let checks = Vec::from_iter(
+            phase
+                .items
+                .iter()
+                .filter(|it| it.command.is_some() || (is_change && it.check.is_some())),
+        );
+        // A change's proof can lapse with no edit, and costs nothing while it holds.
+        let lapsed = Vec::from_iter(
+            checks
+                .iter()
+                .filter(|it| is_change || self.session.verified.get(&it.id) != Some(&before)),
+        );
+        for item in &lapsed {
+            if !self.settle_verification(item).await? {
                 // It stays in `verified`, so that the spec's own mark is not taken for an outside edit.
                 self.session.done.remove(&item.id);
                 self.session.verified.insert(item.id.clone(), String::new());
-                return Ok(false);
+                return Ok(None);
             }
         }
-        Ok(true)
+        // What one command leaves behind must not make another's result lapse, or they would never agree.
+        let after = if lapsed.is_empty() {
+            before
+        } else {
+            self.workspace().await?
+        };
+        self.session
+            .verified
+            .extend(checks.iter().map(|it| (it.id.clone(), after.clone())));
+        Ok(Some(after))
     }
 }

@@ -125,7 +125,14 @@ impl Driver<'_> {
             owner: self.session.session_id.parse().ok(),
             ..Advance::of_host()
         };
-        Box::pin(self.project.advance(&self.session.spec_id, request)).await
+        let advance = || Box::pin(self.project.advance(&self.session.spec_id, request.clone()));
+        let answer = advance().await?;
+        // After a rotation the engine only has to verify again, which needs nothing from the client.
+        if answer.reason == Reason::SecretChanged {
+            advance().await
+        } else {
+            Ok(answer)
+        }
     }
 
     /// Runs a verification itself, and believes only the result.

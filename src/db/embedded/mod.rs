@@ -13,10 +13,12 @@ pub mod programs;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tokio::process::Child;
@@ -36,6 +38,18 @@ const LONGEST_LOG: u64 = 10 << 20;
 
 pub fn exists_in(data_dir: &Path) -> bool {
     data_dir.join(cluster::RECORD_FILE).exists()
+}
+
+/// The cluster that this process uses, if it uses the embedded server.
+static CLUSTER: OnceLock<PathBuf> = OnceLock::new();
+
+/// A full disk stops PostgreSQL and keeps it from starting, so it cannot say why itself.
+pub fn is_out_of_space() -> bool {
+    const LOG_SEGMENT: u128 = 16 << 20;
+    let disk = CLUSTER.get().and_then(|it| statvfs(it).ok());
+    disk.is_some_and(|it| {
+        u128::from(it.blocks_available()) * u128::from(it.fragment_size()) < LOG_SEGMENT
+    })
 }
 
 /// This process's share in the running server.
@@ -63,6 +77,7 @@ impl Server {
         let users = files::open_private(&data_dir.join("users.lock"))?;
         users.lock_shared()?;
         let cluster = Cluster::open(&data_dir, bin).await?;
+        let _ = CLUSTER.set(cluster.data());
         let instance = Instance {
             data_dir,
             socket_dir: cluster.socket_dir()?,

@@ -40,6 +40,8 @@ const INLINE_INDEX_BYTES: usize = 4 << 20;
 const INLINE_QUERY_BYTES: usize = 500;
 /// What a short atom takes apart from its vector, to judge a namespace before loading it.
 const BYTES_PER_ATOM: usize = 600;
+/// Its tables and locks, which matter when there are thousands of small ones.
+const BYTES_PER_NAMESPACE: usize = 2048;
 const SMALLEST_VECTOR: usize = 384;
 
 pub(super) struct Index {
@@ -135,7 +137,9 @@ impl Index {
                     atoms: cached.shard.atoms() as i64,
                     bytes: cached.shard.bytes(),
                 };
-                resident.bytes.store(size.bytes, Ordering::Relaxed);
+                resident
+                    .bytes
+                    .store(size.bytes + BYTES_PER_NAMESPACE, Ordering::Relaxed);
                 grew = true;
                 // It serves this search, since it is loaded, and no further one.
                 if size.bytes > self.budget_bytes {
@@ -233,7 +237,8 @@ impl Index {
         let mut ages: Vec<_> = ages.filter(|(used, _)| *used < now).collect();
         ages.sort_unstable();
         for (_, name) in ages {
-            if total > self.budget_bytes {
+            // A tenth more than needed, so that a full index does not sort itself at every search.
+            if total > self.budget_bytes / 10 * 9 {
                 total = total.saturating_sub(
                     residents
                         .remove(&name)

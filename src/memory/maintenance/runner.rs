@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use foundation_actors::Tree;
 use foundation_actors::crew::Crew;
+use foundation_actors::faults;
 use foundation_actors::scheduler::{self, Scheduler, Timing};
 use serde_json::{Map, Value};
 use sqlx::PgPool;
@@ -130,7 +131,16 @@ impl scheduler::Jobs for Jobs {
             self.memory.upgrade(),
         ) {
             _ if lease.lease_term > MOST_TERMS => failed("It was interrupted too many times"),
-            (Ok(job), Some(memory)) => memory.run_job(job).await,
+            (Ok(job), Some(memory)) => {
+                let run = async {
+                    faults::strike("maintenance worker").await;
+                    memory.run_job(job).await
+                };
+                let limit = Duration::from_secs(memory.config.maintenance.timeout_seconds);
+                tokio::time::timeout(limit, run)
+                    .await
+                    .unwrap_or_else(|_| failed("It ran past MAINTENANCE_TIMEOUT_SECONDS"))
+            }
             _ => failed("This process cannot run that type of job"),
         }
     }
@@ -138,6 +148,7 @@ impl scheduler::Jobs for Jobs {
     async fn finish(&self, lease: &Lease, outcome: Option<Self::Outcome>) {
         let (result, error) =
             outcome.unwrap_or_else(|| (Map::new(), Some("It failed inside the server".to_owned())));
+        metrics::counter!("foundation_maintenance_jobs_total", "outcome" => crate::telemetry::metrics::outcome(error.is_none())).increment(1);
         let record = || {
             let update = sqlx::query(
                 "UPDATE maintenance_jobs

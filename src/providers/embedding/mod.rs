@@ -10,6 +10,8 @@ use anyhow::Context;
 use foundation_actors::batcher::{Embed, EmbedError, Limits, Purpose, Text, Vector};
 
 use crate::config::{Config, Provider, Setting};
+use crate::telemetry::traces;
+use tracing::Instrument;
 
 /// Which vectors can be compared with each other.
 #[derive(Debug, Clone, PartialEq, Eq, sqlx::FromRow)]
@@ -150,6 +152,24 @@ impl Embed for Embedder {
             Self::Remote(remote) => remote.embed(purpose, texts).await?,
         };
         vectors.iter().map(|vector| unit(vector)).collect()
+    }
+}
+
+/// Gives each batch a span that names its model.
+pub struct Traced {
+    pub embedder: std::sync::Arc<Embedder>,
+    pub model: Model,
+}
+
+impl Embed for Traced {
+    async fn embed(&self, purpose: Purpose, texts: &[Text]) -> Result<Vec<Vector>, EmbedError> {
+        let span = traces::model_call("embeddings", &self.model.provider, &self.model.name);
+        let vectors = self
+            .embedder
+            .embed(purpose, texts)
+            .instrument(span.clone())
+            .await;
+        vectors.inspect_err(|_| traces::fail(&span, "provider_error"))
     }
 }
 

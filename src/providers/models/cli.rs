@@ -9,7 +9,9 @@ use super::Miss;
 use crate::config::{self, AgentCli, Setting};
 use crate::providers::generation::{Prompt, Usage};
 use crate::providers::process::{self, Finished};
+use crate::telemetry::traces;
 use crate::text::size::prefix;
+use tracing::Instrument;
 
 /// Codex reads files through these, inside its read-only sandbox.
 const CODEX_SHELLS: [&str; 2] = ["shell_tool", "unified_exec"];
@@ -175,7 +177,8 @@ pub async fn ask(
         )
         .await
     };
-    match run.await {
+    let span = traces::model_call("chat", &program.show(), model.unwrap_or("default"));
+    let reply = match run.instrument(span.clone()).await {
         Ok(finished) => read(program, &finished),
         Err(error) => Reply {
             answer: Err(Miss::lasting(format!(
@@ -187,7 +190,9 @@ pub async fn ask(
             requests: 0,
             session: None,
         },
-    }
+    };
+    reply.usage.record(&span, reply.answer.is_ok());
+    reply
 }
 
 /// The first JSON object in an answer, which often comes in a code fence or after a greeting.

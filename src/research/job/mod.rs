@@ -13,7 +13,10 @@ mod writing;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use crate::telemetry::metrics::Timer;
 use foundation_actors::crew::{Crew, Ended, Heartbeat};
+use foundation_actors::faults;
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -64,6 +67,7 @@ struct Job {
     notebook: Mutex<Notebook>,
     digest_turns: Semaphore,
     audit: Audit,
+    phase_timer: Mutex<Option<Timer>>,
 }
 
 /// None if the job could not be read, and is left for a later holder.
@@ -79,6 +83,7 @@ pub async fn run(research: Arc<Research>, lease: Arc<Lease>, crew: Crew) -> Opti
     let job = Arc::new(Job {
         journal: Mutex::new(journal),
         saving: tokio::sync::Mutex::default(),
+        phase_timer: Mutex::default(),
         notebook: Mutex::new(Notebook {
             library,
             ..Notebook::default()
@@ -118,7 +123,10 @@ impl Job {
             })
         };
         let inquired = beat
-            .watch(left(INQUIRY_SHARE), self.inquire(&beat, crew))
+            .watch(
+                left(INQUIRY_SHARE),
+                faults::strike("phase runner").then(|()| self.inquire(&beat, crew)),
+            )
             .await;
         self.enter(Phase::Synthesis).await;
         let written = beat.watch(left(1.0), self.write(&beat)).await;
@@ -237,6 +245,10 @@ impl Job {
             self.audit("phase_complete", json!({}));
             self.audit("phase.completed", json!({}));
         }
+        let name = json!(phase).as_str().unwrap_or_default().to_owned();
+        *lock(&self.phase_timer) = Some(Timer::start(
+            metrics::histogram!("foundation_research_phase_duration_seconds", "phase" => name),
+        ));
         self.notebook().progress.phase = phase;
         self.audit("phase_start", json!({}));
         self.audit("phase.started", json!({}));

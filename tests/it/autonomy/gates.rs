@@ -227,3 +227,58 @@ async fn a_gate_is_waived_or_skipped_only_where_the_posture_allows() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_pass_is_only_for_the_code_that_was_reviewed() {
+    let shop = Shop::new(1).await;
+    let client = shop.client(&[]).await;
+    let gate = client.up_to_gate(json!({})).await;
+    shop.repo.sh("rm task-1-1");
+    let check = client.answer(&gate).await;
+    shop.repo.write("task-1-1", "never reviewed");
+    assert_eq!(
+        gist(&client.answer(&check).await),
+        "run_fidelity_gate phase-1"
+    );
+}
+
+#[tokio::test]
+async fn losing_the_session_or_the_specs_marks_neither_skips_a_gate_nor_repeats_a_task() {
+    let shop = Shop::new(2).await;
+    let client = shop.client(&[]).await;
+    let second = client.answer(&client.up_to_gate(json!({})).await).await;
+    shop.repo.write(FILE, &spec(2).to_string());
+    client.call("session-start", json!({"force": true})).await;
+    assert_eq!(gist(&client.next().await), gist(&second));
+
+    let done = json!({"status": "completed"});
+    shop.edit_spec(
+        json!({"phase-2": done, "task-2-1": done, "task-2-2": done, "verify-2-1": done}),
+    );
+    let id = client.call("session-status", json!({})).await["session_id"].take();
+    shop.repo
+        .write(&format!(".foundation/sessions/{}.json", text(&id)), "{");
+    assert_eq!(
+        client
+            .call(
+                "session-reset",
+                json!({"session_id": id, "reason_code": "corrupt_state"})
+            )
+            .await["deleted"],
+        true
+    );
+    shop.repo.sh("rm -r .foundation");
+    client.call("session-start", json!({})).await;
+    assert_eq!(
+        gist(&client.next().await),
+        "execute_verification verify-2-1"
+    );
+
+    shop.edit_spec(json!({"task-1-1": {"status": "pending"}}));
+    assert_eq!(gist(&client.next().await), "AUTONOMY_WRITE_LOCK_ACTIVE");
+    assert_eq!(
+        client.call("session-rebase", json!({})).await["phase_gates"]["phase-1"],
+        "pending"
+    );
+    assert_eq!(gist(&client.next().await), "implement_task task-1-1");
+}

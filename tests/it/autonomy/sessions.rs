@@ -396,7 +396,7 @@ async fn a_session_drives_an_approved_change_through_the_same_engine() {
         text(&client.call("session-start", of_change.clone()).await["message"]),
         "must be approved",
     );
-    repo.json("change resolve greet --approve-spec --decision-ref chat")
+    repo.json("advance greet --approve-spec --decision-ref chat")
         .await;
     client.call("session-start", of_change.clone()).await;
     let mut reply = client.call("session-step-next", of_change.clone()).await;
@@ -416,6 +416,16 @@ async fn a_session_drives_an_approved_change_through_the_same_engine() {
     reply = client.report(&reply, "success", of_change.clone()).await;
     assert_eq!(gist(&reply), "execute_verification prove");
     reply = client.report(&reply, "success", of_change.clone()).await;
+    shop.client(&[])
+        .await
+        .call("session-pause", of_change.clone())
+        .await;
+    assert_has(
+        repo.refusal("advance greet --through archived").await,
+        "REQUIRED_GATE_UNSATISFIED",
+    );
+    client.call("session-resume", of_change.clone()).await;
+    repo.home.ok(&["secret", "rotate"]).await;
     let review = client
         .call(
             "fidelity-gate",

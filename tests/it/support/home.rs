@@ -174,12 +174,14 @@ impl Home {
         let process = self.spawn(self.command(arguments, settings));
         eventually("the server starts", async || {
             assert!(!process.log().contains("error: "), "{}", process.log());
-            process.log().contains("INFO ready")
+            ["INFO ready", r#""message":"ready"#]
+                .iter()
+                .any(|it| process.log().contains(it))
         })
         .await;
         let log = process.log();
         let url = log
-            .split_whitespace()
+            .split([' ', '\n', '"'])
             .find(|word| word.starts_with("http://"))
             .unwrap();
         Server {
