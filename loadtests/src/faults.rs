@@ -8,6 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use crate::client::Failed;
 use crate::mix::{Mix, READABLE, Shape};
 use crate::research::UNLIMITED;
 use crate::server::{Install, READER_KEY, Server};
@@ -15,6 +16,7 @@ use crate::stand_in::{Outage, StandIn};
 
 /// Short limits, so that a hang is over within the trial.
 const RESEARCH: &str = "lease_seconds = 3\ndeep_research_stale_task_seconds = 4\ndeep_research_timeout = 20\ndeep_research_retry_delay = 0.5\n";
+const CHANGE: &str = "count-crates";
 const READY_WITHIN: Duration = Duration::from_secs(5);
 /// The supervised ones are struck at their next heartbeat, and the rest at their next job.
 const ACTORS: [&str; 9] = [
@@ -67,7 +69,9 @@ pub async fn run(program: &Path, time: Duration, seed: u64) -> anyhow::Result<()
     )?;
     let strikes = install.path("strikes");
     std::fs::create_dir(&strikes)?;
+    let project = install.project()?;
     let variables = [
+        ("FOUNDRY_MCP_WORKSPACE_ROOTS", project.as_str()),
         ("EMBEDDING_PROVIDER", "openai"),
         ("EMBEDDING_DIMENSIONS", "64"),
         ("EMBEDDING_TIMEOUT_MS", "2000"),
@@ -86,6 +90,15 @@ pub async fn run(program: &Path, time: Duration, seed: u64) -> anyhow::Result<()
     for _ in 0..3 {
         replicas.push(Server::start(&install, &variables).await?);
     }
+    let draft = json!({
+        "id": CHANGE, "title": "Count crates", "intent": "Nobody knows how many crates there are.", "capability": "stock",
+        "requirements": [{"description": "The store SHALL count its crates.", "scenarios": [{"when": "a crate arrives", "then": "the count rises"}]}],
+        "tasks": [{"outcome": "Crates are counted", "verify": "test -f count", "paths": ["count"]}],
+    });
+    replicas[0]
+        .client
+        .call("change", json!({"action": "start", "document": draft}))
+        .await?;
     let mix = Mix::new(replicas.iter().map(|it| it.client.clone()).collect(), seed);
     let shape = Shape {
         per_second: (time.as_secs_f64() * 2.0).min(100.0),
@@ -116,6 +129,14 @@ pub async fn run(program: &Path, time: Duration, seed: u64) -> anyhow::Result<()
     cluster.check_recovery().await
 }
 
+/// The lease tracker starts with the first call that needs it.
+async fn list_leases(replica: &Server) -> Result<serde_json::Value, Failed> {
+    replica
+        .client
+        .call("change", json!({"action": "status", "change": CHANGE}))
+        .await
+}
+
 impl Cluster {
     async fn harass(&mut self, time: Duration, seed: u64) -> anyhow::Result<usize> {
         let (began, turn, mut random) = (
@@ -137,6 +158,7 @@ impl Cluster {
                     self.stand_in.script().outage = None;
                 }
                 Fault::Strike(kind) => {
+                    let _ = list_leases(&self.replicas[0]).await;
                     ACTORS.iter().try_for_each(|actor| {
                         std::fs::write(self.strikes.join(format!("{actor}.{kind}")), "")
                     })?;
@@ -221,6 +243,7 @@ impl Cluster {
                 );
                 sleep(Duration::from_millis(200)).await;
             }
+            list_leases(replica).await?;
         }
         let peak = self
             .replicas

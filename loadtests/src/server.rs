@@ -62,6 +62,29 @@ impl Install {
         self.folder.path().join(name)
     }
 
+    /// Makes a repository that is set up for the change loop, and returns its path.
+    pub fn project(&self) -> anyhow::Result<String> {
+        let root = self.path("project");
+        std::fs::create_dir(&root)?;
+        let script = r#"git init -q && "$0" init && git add -A && git -c user.name=Trial -c user.email=trial@example.com commit -qm Start"#;
+        let mut shell = std::process::Command::new("sh");
+        shell
+            .args(["-c", script])
+            .arg(&self.program)
+            .current_dir(&root);
+        let made = shell
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|it| ("PATH", it)))
+            .env("HOME", self.path(""))
+            .output()?;
+        ensure!(
+            made.status.success(),
+            "cannot make a project: {}",
+            String::from_utf8_lossy(&made.stderr)
+        );
+        Ok(root.display().to_string())
+    }
+
     fn cluster(&self) -> Option<PathBuf> {
         let record: Value =
             serde_json::from_slice(&std::fs::read(self.path("data/postgres.json")).ok()?).ok()?;

@@ -73,7 +73,8 @@ impl Faults {
 
     /// YAML if the file's name says so, and otherwise JSON.
     pub fn parse(&mut self, file: &str, text: &str) -> Option<Value> {
-        let parsed = match file.ends_with(".yaml") || file.ends_with(".yml") {
+        let name = file.to_lowercase();
+        let parsed = match name.ends_with(".yaml") || name.ends_with(".yml") {
             true => serde_saphyr::from_str(text).map_err(|error| error.to_string()),
             false => serde_json::from_str(text).map_err(|error| error.to_string()),
         };

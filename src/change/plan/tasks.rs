@@ -103,7 +103,8 @@ fn take_verify(text: &str) -> (String, String) {
                 command.trim().to_owned(),
                 format!(
                     "{}{after}",
-                    text[..at].trim_end_matches([' ', '—', '–', '-'])
+                    text[..at]
+                        .trim_end_matches(|it: char| it.is_whitespace() || "—–-".contains(it))
                 ),
             ))
         });
