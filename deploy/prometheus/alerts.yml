@@ -50,7 +50,7 @@ groups:
           summary: Over 5% of searches take more than a second.
 
       - alert: FoundationToolErrors
-        expr: sum(rate(foundation_tool_calls_total{outcome="error"}[5m])) / sum(rate(foundation_tool_calls_total[5m])) > 0.25
+        expr: (sum(rate(foundation_tool_calls_total{outcome="error"}[5m])) or vector(0)) / sum(rate(foundation_tool_calls_total[5m])) > 0.25
         for: 10m
         labels:
           severity: warning
