@@ -74,10 +74,17 @@ pub async fn http(config: &Config, no_auth: bool) -> anyhow::Result<()> {
     );
     let listener = http::Listener::bind(config, no_auth).await?;
     announce(config, &listener)?;
+    let drained = async {
+        stop.clone().await;
+        if let Some(app) = early.app.get() {
+            app.research.end_waits();
+        }
+        tokio::time::sleep(DRAIN).await;
+    };
     let serving = async {
         tokio::select! {
             served = listener.serve(config, Arc::clone(&early.app), early.server(config, None), stop.clone()) => served,
-            () = stop.clone().then(|()| tokio::time::sleep(DRAIN)) => Ok(()),
+            () = drained => Ok(()),
         }
     };
     run_beside_app(config, &early, serving).await

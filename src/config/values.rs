@@ -268,7 +268,7 @@ pub(super) fn route(path: String) -> Result<String, String> {
         "/revoke",
     ]
     .contains(&path.as_str());
-    (valid && !taken)
+    (valid && !taken && !path.starts_with("/.well-known/oauth-"))
         .then_some(path)
         .ok_or_else(|| "expected a free path such as /mcp".to_owned())
 }

@@ -6,22 +6,29 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::ConnectInfo;
+use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
+use hyper::header::RETRY_AFTER;
 use hyper::server::conn::http1;
+use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
-use tokio::time::sleep;
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
+use super::refusal;
 use crate::telemetry::metrics::Presence;
 
 const FIRST_REQUEST: Duration = Duration::from_secs(5);
 /// Longer than the minute for which proxies usually keep a connection.
 const IDLE: Duration = Duration::from_secs(75);
 /// For an answer that is still being sent when its connection must go.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const LAST_WORDS: Duration = Duration::from_secs(30);
+const PLACE_WAIT: Duration = Duration::from_millis(100);
+/// Connections past the limit, which are accepted so that probes are answered and the rest told to retry.
+const STANDING: usize = 64;
 const MOST_BUFFER_BYTES: usize = 64 << 10;
 /// For the database, the providers and files.
 const SPARE_DESCRIPTORS: u64 = 256;
@@ -43,6 +50,15 @@ fn affordable(wanted: usize) -> usize {
     wanted.min(allowed.saturating_sub(SPARE_DESCRIPTORS).max(16) as usize)
 }
 
+/// What the connections share.
+struct Floor {
+    router: Router,
+    places: Semaphore,
+    /// Wakes the connection that has been idle longest, so that it gives up its place.
+    crowded: Notify,
+    stopping: watch::Sender<bool>,
+}
+
 /// Serves until `stop`, and then until the requests in hand are answered.
 pub async fn serve(
     socket: TcpListener,
@@ -51,36 +67,30 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let most = affordable(most);
-    let (room, crowded, stopping) = (
-        Arc::new(Semaphore::new(most)),
-        watch::Sender::new(()),
-        watch::Sender::new(()),
-    );
+    let open = Arc::new(Semaphore::new(most + STANDING));
+    let floor = Arc::new(Floor {
+        router,
+        places: Semaphore::new(most),
+        crowded: Notify::new(),
+        stopping: watch::Sender::new(false),
+    });
     let accepting = async {
-        loop {
+        while let Ok(permit) = Arc::clone(&open).acquire_owned().await {
             let Ok((stream, peer)) = socket.accept().await else {
                 sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            if room.available_permits() == 0 {
-                crowded.send_replace(());
-            }
-            let Ok(place) = Arc::clone(&room).acquire_owned().await else {
-                return;
-            };
-            let serving = converse(
-                stream,
-                peer,
-                router.clone(),
-                crowded.subscribe(),
-                stopping.subscribe(),
-            );
+            let floor = Arc::clone(&floor);
             tokio::spawn(async move {
                 let _held = (
-                    place,
+                    permit,
                     Presence::of(metrics::gauge!("foundation_http_connections")),
                 );
-                serving.await;
+                if floor.places.available_permits() == 0 {
+                    floor.crowded.notify_one();
+                }
+                let place = timeout(PLACE_WAIT, floor.places.acquire()).await;
+                floor.converse(stream, peer, place.is_ok()).await;
             });
         }
     };
@@ -89,54 +99,72 @@ pub async fn serve(
         () = stop => {}
     }
     drop(socket);
-    stopping.send_replace(());
-    let _ = room.acquire_many(most as u32).await;
+    floor.stopping.send_replace(true);
+    let _ = open.acquire_many((most + STANDING) as u32).await;
 }
 
-async fn converse(
-    stream: TcpStream,
-    peer: SocketAddr,
-    router: Router,
-    mut crowded: watch::Receiver<()>,
-    mut stopping: watch::Receiver<()>,
-) {
-    let _ = stream.set_nodelay(true);
-    let (activity, mut seen) = watch::channel(Activity::Fresh);
-    let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
-        let (router, activity) = (router.clone(), activity.clone());
-        activity.send_replace(Activity::Busy);
-        request.extensions_mut().insert(ConnectInfo(peer));
-        async move {
-            let response = router.oneshot(request).await;
-            activity.send_replace(Activity::Idle);
-            response
+fn no_place() -> Response {
+    metrics::counter!("foundation_http_shed_total").increment(1);
+    let said = "The server has too many connections; retry shortly";
+    (
+        [(RETRY_AFTER, "1")],
+        refusal(StatusCode::SERVICE_UNAVAILABLE, said),
+    )
+        .into_response()
+}
+
+impl Floor {
+    /// Without a place, a connection gets one answer, which is a refusal unless it is a probe.
+    async fn converse(&self, stream: TcpStream, peer: SocketAddr, has_place: bool) {
+        let _ = stream.set_nodelay(true);
+        let (activity, mut seen) = watch::channel(Activity::Fresh);
+        let (router, first) = (self.router.clone(), seen.clone());
+        let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
+            let (router, activity) = (router.clone(), activity.clone());
+            activity.send_replace(Activity::Busy);
+            request.extensions_mut().insert(ConnectInfo(peer));
+            async move {
+                let response = match has_place || request.method() == Method::GET {
+                    true => router.oneshot(request).await,
+                    false => Ok(no_place()),
+                };
+                activity.send_replace(Activity::Idle);
+                response
+            }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE)
+            .max_buf_size(MOST_BUFFER_BYTES)
+            .keep_alive(has_place)
+            .serve_connection(TokioIo::new(stream), service);
+        tokio::pin!(connection);
+        let stays_silent = async {
+            sleep(FIRST_REQUEST).await;
+            if *first.borrow() != Activity::Fresh {
+                std::future::pending::<()>().await;
+            }
+        };
+        let is_evicted = async {
+            loop {
+                let _ = seen.wait_for(|it| *it == Activity::Idle).await;
+                tokio::select! {
+                    () = self.crowded.notified() => return,
+                    _ = seen.changed() => {}
+                }
+            }
+        };
+        let is_stopping = async {
+            let _ = self.stopping.subscribe().wait_for(|it| *it).await;
+        };
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = stays_silent => return,
+            () = is_evicted => {}
+            () = is_stopping => {}
         }
-    });
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(IDLE)
-        .max_buf_size(MOST_BUFFER_BYTES)
-        .serve_connection(TokioIo::new(stream), service);
-    tokio::pin!(connection);
-    let stays_silent = async {
-        sleep(FIRST_REQUEST).await;
-        if *seen.borrow() != Activity::Fresh {
-            std::future::pending::<()>().await;
-        }
-    };
-    tokio::select! {
-        _ = &mut connection => return,
-        () = stays_silent => return,
-        _ = crowded.changed() => {}
-        _ = stopping.changed() => {}
-    }
-    connection.as_mut().graceful_shutdown();
-    let has_lingered = async {
-        let _ = seen.wait_for(|it| *it != Activity::Busy).await;
-        sleep(LAST_WORDS).await;
-    };
-    tokio::select! {
-        _ = connection => {}
-        () = has_lingered => {}
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(LAST_WORDS, connection).await;
     }
 }

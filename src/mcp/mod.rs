@@ -161,8 +161,15 @@ impl Server {
             .await
             .map_err(|error| memory::Error::from(error).into())
             .flatten();
-        metrics::counter!("foundation_tool_calls_total", "tool" => label, "outcome" => outcome(result.is_ok())).increment(1);
-        result.inspect_err(|_| traces::fail(&span, "tool_error"))
+        let is_ok = result
+            .as_ref()
+            .is_ok_and(|it| !tool::is_failed_envelope(it));
+        let labels = [("tool", label), ("outcome", outcome(is_ok).to_owned())];
+        metrics::counter!("foundation_tool_calls_total", &labels).increment(1);
+        if !is_ok {
+            traces::fail(&span, "tool_error");
+        }
+        result
     }
 }
 

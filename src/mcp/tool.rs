@@ -123,3 +123,7 @@ impl Tool {
 pub fn envelope(data: Value, error: Option<String>) -> Value {
     json!({"success": error.is_none(), "data": data, "error": error, "meta": {"version": "response-v2", "request_id": uuid::Uuid::new_v4()}})
 }
+
+pub fn is_failed_envelope(reply: &str) -> bool {
+    reply.starts_with(r#"{"success":false"#)
+}

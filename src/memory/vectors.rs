@@ -260,7 +260,9 @@ impl Source {
             if let (false, Some(Err(error))) =
                 (failing.swap(down.is_some(), Ordering::Relaxed), down)
             {
-                tracing::warn!(%error, "the embedder is failing");
+                // The service's own words come after the colon, and can quote a memory.
+                let said = error.to_string();
+                tracing::warn!(error = said.split(": ").next(), "the embedder is failing");
             }
             outcomes
         }

@@ -15,6 +15,7 @@ mod sources;
 pub mod verify;
 pub mod views;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -70,6 +71,7 @@ pub struct Research {
     held: runner::Held,
     scheduler: OnceLock<Scheduler>,
     job_ended: Notify,
+    is_draining: AtomicBool,
 }
 
 impl Research {
@@ -99,6 +101,7 @@ impl Research {
             held: runner::Held::default(),
             scheduler: OnceLock::new(),
             job_ended: Notify::new(),
+            is_draining: AtomicBool::new(false),
             config: config.clone(),
             pool,
             memory,
@@ -112,6 +115,12 @@ impl Research {
             let _ = self.scheduler.set(runner::start(self, tree, adopts).await);
             housekeeping::start(self, tree).await;
         }
+    }
+
+    /// Callers that wait for a job get its status now, since the process is about to stop.
+    pub fn end_waits(&self) {
+        self.is_draining.store(true, Ordering::SeqCst);
+        self.job_ended.notify_waiters();
     }
 
     /// Returns the job's id and its time limit.

@@ -186,9 +186,14 @@ impl scheduler::Jobs for Jobs {
                 .as_deref()
                 .filter(|_| name == traces::PARENT)
         });
-        job::run(self.research.upgrade()?, Arc::clone(lease), crew)
-            .instrument(span)
-            .await
+        let outcome = job::run(self.research.upgrade()?, Arc::clone(lease), crew)
+            .instrument(span.clone())
+            .await?;
+        if outcome.state != State::Completed {
+            traces::fail(&span, "job_error");
+            tracing::warn!(job = lease.job.id, state = ?outcome.state, "a research job did not complete");
+        }
+        Some(outcome)
     }
 
     async fn finish(&self, lease: &Arc<Lease>, outcome: Option<Option<Outcome>>) {

@@ -1,5 +1,6 @@
 //! Reading jobs: status, lists and reports. Any process can answer these.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
@@ -151,7 +152,8 @@ impl Research {
         let row = loop {
             let ended = self.job_ended.notified();
             let row = self.find(grants, id).await?;
-            if row.status.is_over() || Instant::now() >= until {
+            let is_draining = self.is_draining.load(Ordering::SeqCst);
+            if row.status.is_over() || Instant::now() >= until || is_draining {
                 break row;
             }
             // Only this process's jobs announce their end.

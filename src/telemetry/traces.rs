@@ -113,5 +113,5 @@ pub fn service_call(service: &str) -> Span {
 }
 
 pub fn research_job(id: &str) -> Span {
-    info_span!(target: TARGET, parent: None, "research", otel.name = "invoke_workflow deep_research", gen_ai.operation.name = "invoke_workflow", gen_ai.workflow.name = "deep_research", research.id = id)
+    info_span!(target: TARGET, parent: None, "research", otel.name = "invoke_workflow deep_research", gen_ai.operation.name = "invoke_workflow", gen_ai.workflow.name = "deep_research", research.id = id, error.type = Empty, otel.status_code = Empty)
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use foundation::db::migrate::LATEST;
 use nix::sys::signal::Signal;
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::support::*;
 
@@ -47,6 +49,39 @@ async fn a_full_server_sheds_and_a_stopping_one_answers_what_it_holds() {
     };
     tokio::join!(client.remember("The kiln is cold"), meanwhile);
     assert_has(other.recall("kiln").await, "The kiln is cold");
+}
+
+/// Sends a request on a connection that stays open, and returns the answer's status.
+async fn ask(stream: &mut TcpStream, request: &str) -> String {
+    let mut answer = [0; 2000];
+    stream.write_all(request.as_bytes()).await.unwrap();
+    assert!(stream.read(&mut answer).await.unwrap() > 12);
+    String::from_utf8_lossy(&answer[9..12]).into_owned()
+}
+
+#[tokio::test]
+async fn at_the_connection_limit_one_idle_client_makes_room_and_probes_still_pass() {
+    const LIVE: &str = "GET /live HTTP/1.1\r\nhost: localhost\r\n\r\n";
+    let home = Home::new();
+    let server = home.serve(&[("MAX_CONNECTIONS", "16")]).await;
+    let root = server.at("/");
+    let address = root.trim_start_matches("http://").trim_end_matches('/');
+    let connect = async || TcpStream::connect(address).await.unwrap();
+    let mut clients = Vec::new();
+    for _ in 0..17 {
+        let mut client = connect().await;
+        assert_eq!(ask(&mut client, LIVE).await, "200");
+        clients.push(client);
+    }
+    assert_eq!(clients[0].read(&mut [0]).await.unwrap(), 0);
+    let upload = format!(
+        "POST /mcp HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ADMIN_KEY}\r\nexpect: 100-continue\r\ncontent-length: 9\r\n\r\n"
+    );
+    for client in &mut clients[1..] {
+        assert_eq!(ask(client, &upload).await, "100");
+    }
+    assert_eq!(ask(&mut connect().await, LIVE).await, "200");
+    assert_eq!(ask(&mut connect().await, &upload).await, "503");
 }
 
 #[tokio::test]

@@ -116,10 +116,17 @@ async fn metrics_need_the_admin_key_and_no_caller_can_add_a_label() {
         .send()
         .await
         .unwrap();
+    server
+        .call(
+            "research",
+            json!({"action": "deep-research-report", "research_id": "invented"}),
+        )
+        .await;
     server.web.get(server.at("/invented")).send().await.unwrap();
     let metrics = scrape(&server, ADMIN_KEY).await.text().await.unwrap();
     for part in [
-        r#"tool="memory_remember""#,
+        r#"tool="memory_remember",outcome="ok""#,
+        r#"tool="research",outcome="error""#,
         "foundation_db_up 1",
         r#"foundation_actor_mailbox_depth{actor="budget ledger"} 0"#,
     ] {

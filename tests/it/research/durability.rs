@@ -38,6 +38,27 @@ async fn another_process_finishes_a_job_and_repeats_only_the_call_in_flight() {
 }
 
 #[tokio::test]
+async fn a_stopping_server_answers_those_who_wait_for_a_job() {
+    let (stand_in, home) = with_model("").await;
+    let mut server = home.serve(&[("METRICS_ENABLED", "true")]).await;
+    let client = server.with_key(ADMIN_KEY);
+    stand_in.script().hangs_at = Some(1);
+    let id = begin(&client, json!({"query": "wells"})).await;
+    let stop = async {
+        eventually("the caller waits", async || {
+            let scrape = client.web.get(client.at("/metrics")).bearer_auth(ADMIN_KEY);
+            let metrics = scrape.send().await.unwrap().text().await.unwrap();
+            metrics.contains("foundation_http_requests_in_flight 1")
+        })
+        .await;
+        server.process.end(Signal::SIGTERM).await
+    };
+    let (status, has_succeeded) = tokio::join!(ended(&client, &id), stop);
+    assert!(has_succeeded);
+    assert_eq!(status["task_status"], "running");
+}
+
+#[tokio::test]
 async fn a_job_that_is_cancelled_or_out_of_time_can_be_continued() {
     let (stand_in, home) = with_model("").await;
     let server = home.serve(&[]).await;
