@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::process::Command;
 
+use super::archive::files_under;
 use super::journal::Side;
 use super::naming::{Names, names};
-use super::{Landing, files_under, put};
+use super::{Landing, put};
 use crate::change::answer::{Action, Answer, Next, Reason, Step, Stop};
 use crate::change::faults::Faults;
 use crate::change::git::Git;

@@ -3,6 +3,7 @@
 //! Everything is planned first. Saving the plan in the change's state is the point of no return:
 //! from there, any later call finishes the landing or rolls it back whole.
 
+mod archive;
 mod deliver;
 mod journal;
 mod naming;
@@ -10,13 +11,14 @@ mod undo;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
+use self::archive::plan_archive;
 pub use self::journal::put;
 use self::journal::{Entry, Journal, Side, crash_point};
 pub use self::naming::check_patterns;
@@ -28,7 +30,7 @@ use super::plan::documents::{Access, Handoff, Timing};
 use super::plan::tasks::ROOT;
 use super::plan::{Plan, read_folder};
 use super::policy::words;
-use super::project::{CHANGES, read_json};
+use super::project::read_json;
 use super::run::{Question, Run, Survey, Through, Work, try_lock};
 use super::sandbox::{Content, Place};
 use super::state::Status;
@@ -463,93 +465,4 @@ fn write_all(journal: &Journal<impl Fn(&str) -> anyhow::Result<PathBuf>>) -> any
     check(&[Side::Before, Side::After])?;
     journal.turn_to(Side::After)?;
     check(&[Side::After])
-}
-
-/// Plans the merged living specs and the folder's move, and returns where the folder goes.
-fn plan_archive(
-    project: &Project,
-    plan: &Plan,
-    journal: &mut Journal<impl Fn(&str) -> anyhow::Result<PathBuf>>,
-) -> Step<String> {
-    let mut faults = Faults::default();
-    let specs = plan.living_specs(
-        |path| {
-            journal
-                .future(ROOT, path)
-                .map_or_else(|| project.confined(&project.root.join(path)), Ok)
-        },
-        &mut faults,
-    )?;
-    if !faults.errors.is_empty() {
-        return Err(Next::faults(Action::Repair, &faults.errors).into());
-    }
-    // A link inside the project is written through.
-    let real = |path: &str| {
-        let resolved = Path::new(path).ancestors().find_map(|start| {
-            Some(
-                project
-                    .root
-                    .join(start)
-                    .canonicalize()
-                    .ok()?
-                    .join(Path::new(path).strip_prefix(start).ok()?),
-            )
-        });
-        resolved
-            .and_then(|it| Some(it.strip_prefix(&project.root).ok()?.to_str()?.to_owned()))
-            .unwrap_or_else(|| path.to_owned())
-    };
-    let draft = journal.folder.join("staged/spec.md");
-    for (path, text) in specs {
-        text.iter()
-            .try_for_each(|text| files::write(&draft, text))?;
-        journal.add(ROOT, &real(&path), text.map(|_| draft.as_path()))?;
-    }
-    let is_dated = plan
-        .id
-        .get(..11)
-        .is_some_and(|it| chrono::NaiveDate::parse_from_str(it, "%F-").is_ok());
-    let date = if is_dated {
-        String::new()
-    } else {
-        chrono::Local::now().format("%F-").to_string()
-    };
-    let (folder, archive) = (
-        project.folder(&plan.id),
-        format!("{CHANGES}/archive/{date}{}", plan.id),
-    );
-    if project.root.join(&archive).exists() {
-        return Err(Next::wait(
-            Reason::TargetEditConflict,
-            "the user",
-            format!("{archive} exists already; rename it"),
-        )
-        .into());
-    }
-    for path in files_under(&folder)? {
-        journal.add(
-            ROOT,
-            &real(&format!("{archive}/{path}")),
-            Some(&folder.join(&path)),
-        )?;
-        journal.add(ROOT, &real(&format!("{CHANGES}/{}/{path}", plan.id)), None)?;
-    }
-    Ok(archive)
-}
-
-fn files_under(folder: &Path) -> anyhow::Result<Vec<String>> {
-    let mut paths = Vec::new();
-    for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
-        let entry = entry?;
-        if !entry.file_type().is_dir() {
-            paths.push(
-                entry
-                    .path()
-                    .strip_prefix(folder)?
-                    .to_string_lossy()
-                    .into_owned(),
-            );
-        }
-    }
-    Ok(paths)
 }
