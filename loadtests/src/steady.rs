@@ -20,6 +20,8 @@ const USUAL: Shape = Shape {
 };
 const JOB_PATIENCE: Duration = Duration::from_secs(120);
 const SOAK_INDEX_MB: u32 = 32;
+/// What the allocator's own noise amounts to.
+const MOST_GROWTH_MB: f64 = 1.5;
 
 struct Bench {
     server: Server,
@@ -156,7 +158,7 @@ pub async fn soak(program: &Path, time: Duration) -> anyhow::Result<()> {
             metric("db_pool_connections"),
         );
         println!(
-            "{:?}: {resident:.0} MB, {} descriptors, {connections} database connections, index {index:.1} MB in {} namespaces, recall p50 {:.1?} and p99 {:.1?}, failures {:?}",
+            "{:?}: {resident:.1} MB, {} descriptors, {connections} database connections, index {index:.1} MB in {} namespaces, recall p50 {:.1?} and p99 {:.1?}, failures {:?}",
             time / 10 * tenth,
             metric("process_open_fds"),
             metric("index_namespaces"),
@@ -171,6 +173,11 @@ pub async fn soak(program: &Path, time: Duration) -> anyhow::Result<()> {
         memory.push(resident);
     }
     bench.finish().await?;
-    ensure!(memory[9] <= memory[6] * 1.05, "memory is still growing");
+    let mean = |tenths: &[f64]| tenths.iter().sum::<f64>() / tenths.len() as f64;
+    let growth = mean(&memory[7..]) - mean(&memory[4..7]);
+    ensure!(
+        growth <= MOST_GROWTH_MB,
+        "memory is still growing, by {growth:.1} MB in three tenths of the run"
+    );
     Ok(())
 }

@@ -17,11 +17,10 @@ const BODY_TIME: Duration = Duration::from_secs(30);
 const SILENCE: Duration = Duration::from_secs(5);
 const DISCARD_TIME: Duration = Duration::from_millis(300);
 const BYTES_IN_HAND: usize = 32 << 20;
-/// These wait on jobs for most of their time, so they have places of their own.
-const WAITING_TOOLS: [&str; 4] = ["research", "change", "task", "review"];
 
 pub struct Admission {
     working: Arc<Semaphore>,
+    /// For calls that wait on jobs for most of their time.
     waiting: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
     most_bytes: usize,
@@ -106,16 +105,8 @@ impl Admission {
         Ok(received)
     }
 
-    pub async fn admit(
-        &self,
-        received: &mut Received,
-        tool: Option<&str>,
-    ) -> Result<Ticket, Refused> {
-        let places = if tool.is_some_and(|it| WAITING_TOOLS.contains(&it)) {
-            &self.waiting
-        } else {
-            &self.working
-        };
+    pub async fn admit(&self, received: &mut Received, waits: bool) -> Result<Ticket, Refused> {
+        let places = if waits { &self.waiting } else { &self.working };
         let place = timeout(WAIT, Arc::clone(places).acquire_owned())
             .await
             .ok()

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -14,10 +15,11 @@ use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
+use super::places::{Place, Places};
 use super::refusal;
 use crate::telemetry::metrics::Presence;
 
@@ -26,19 +28,11 @@ const FIRST_REQUEST: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_secs(75);
 /// For an answer that is still being sent when its connection must go.
 const LAST_WORDS: Duration = Duration::from_secs(30);
-const PLACE_WAIT: Duration = Duration::from_millis(100);
 /// Connections past the limit, which are accepted so that probes are answered and the rest told to retry.
 const STANDING: usize = 64;
 const MOST_BUFFER_BYTES: usize = 64 << 10;
 /// For the database, the providers and files.
 const SPARE_DESCRIPTORS: u64 = 256;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Activity {
-    Fresh,
-    Busy,
-    Idle,
-}
 
 /// As many as asked for, if the system allows that many descriptors.
 fn affordable(wanted: usize) -> usize {
@@ -53,9 +47,6 @@ fn affordable(wanted: usize) -> usize {
 /// What the connections share.
 struct Floor {
     router: Router,
-    places: Semaphore,
-    /// Wakes the connection that has been idle longest, so that it gives up its place.
-    crowded: Notify,
     stopping: watch::Sender<bool>,
 }
 
@@ -67,11 +58,9 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let most = affordable(most);
-    let open = Arc::new(Semaphore::new(most + STANDING));
+    let (places, open) = (Places::new(most), Arc::new(Semaphore::new(most + STANDING)));
     let floor = Arc::new(Floor {
         router,
-        places: Semaphore::new(most),
-        crowded: Notify::new(),
         stopping: watch::Sender::new(false),
     });
     let accepting = async {
@@ -80,17 +69,13 @@ pub async fn serve(
                 sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            let floor = Arc::clone(&floor);
+            let (floor, place) = (Arc::clone(&floor), places.take());
             tokio::spawn(async move {
                 let _held = (
                     permit,
                     Presence::of(metrics::gauge!("foundation_http_connections")),
                 );
-                if floor.places.available_permits() == 0 {
-                    floor.crowded.notify_one();
-                }
-                let place = timeout(PLACE_WAIT, floor.places.acquire()).await;
-                floor.converse(stream, peer, place.is_ok()).await;
+                floor.converse(stream, peer, place).await;
             });
         }
     };
@@ -115,20 +100,20 @@ fn no_place() -> Response {
 
 impl Floor {
     /// Without a place, a connection gets one answer, which is a refusal unless it is a probe.
-    async fn converse(&self, stream: TcpStream, peer: SocketAddr, has_place: bool) {
+    async fn converse(&self, stream: TcpStream, peer: SocketAddr, place: Option<Place>) {
         let _ = stream.set_nodelay(true);
-        let (activity, mut seen) = watch::channel(Activity::Fresh);
-        let (router, first) = (self.router.clone(), seen.clone());
+        let (place, has_spoken) = (place.as_ref(), &AtomicBool::new(false));
         let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
-            let (router, activity) = (router.clone(), activity.clone());
-            activity.send_replace(Activity::Busy);
+            has_spoken.store(true, Ordering::Relaxed);
+            place.map(Place::work);
             request.extensions_mut().insert(ConnectInfo(peer));
             async move {
-                let response = match has_place || request.method() == Method::GET {
-                    true => router.oneshot(request).await,
+                let is_probe = request.method() == Method::GET;
+                let response = match place.is_some() || is_probe {
+                    true => self.router.clone().oneshot(request).await,
                     false => Ok(no_place()),
                 };
-                activity.send_replace(Activity::Idle);
+                place.inspect(|place| place.rest());
                 response
             }
         });
@@ -136,22 +121,19 @@ impl Floor {
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE)
             .max_buf_size(MOST_BUFFER_BYTES)
-            .keep_alive(has_place)
+            .keep_alive(place.is_some())
             .serve_connection(TokioIo::new(stream), service);
         tokio::pin!(connection);
         let stays_silent = async {
             sleep(FIRST_REQUEST).await;
-            if *first.borrow() != Activity::Fresh {
+            if has_spoken.load(Ordering::Relaxed) {
                 std::future::pending::<()>().await;
             }
         };
         let is_evicted = async {
-            loop {
-                let _ = seen.wait_for(|it| *it == Activity::Idle).await;
-                tokio::select! {
-                    () = self.crowded.notified() => return,
-                    _ = seen.changed() => {}
-                }
+            match place {
+                Some(place) => place.taken().await,
+                None => std::future::pending().await,
             }
         };
         let is_stopping = async {

@@ -182,15 +182,13 @@ impl Endpoint {
             .headers
             .get(hyper::header::CONTENT_TYPE)
             .is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
-        let tool = match wire::screen(&received.bytes) {
+        let waits = match wire::screen(&received.bytes) {
             Err(refusal) if is_json => {
                 return (StatusCode::BAD_REQUEST, Json(refusal)).into_response();
             }
-            screened => screened
-                .ok()
-                .and_then(|it| Some(it["params"]["name"].as_str()?.to_owned())),
+            screened => screened.is_ok_and(|it| mcp::waits(&it["params"])),
         };
-        let ticket = match self.admission.admit(&mut received, tool.as_deref()).await {
+        let ticket = match self.admission.admit(&mut received, waits).await {
             Ok(ticket) => Arc::new(ticket),
             Err(refused) => return self.refuse(refused),
         };

@@ -6,6 +6,7 @@ mod endpoint;
 mod guard;
 mod oauth;
 mod observe;
+mod places;
 mod probes;
 mod rate_limit;
 

@@ -42,6 +42,15 @@ use tool::{Failure, Tool};
 
 pub const FORBIDDEN: i32 = -32003;
 
+/// Whether a call spends most of its time waiting on a job or a command.
+pub fn waits(params: &serde_json::Value) -> bool {
+    match params["name"].as_str() {
+        Some(research_tool::NAME) => research_tool::waits(&params["arguments"]),
+        Some(change_tool::NAME | autonomy_tools::TASK | autonomy_tools::REVIEW) => true,
+        _ => false,
+    }
+}
+
 /// Who made an HTTP request. A refusal is noted here, so that HTTP can answer it with a 403.
 #[derive(Clone)]
 pub struct Caller {

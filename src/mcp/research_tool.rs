@@ -82,6 +82,13 @@ pub fn tool() -> Tool {
     )
 }
 
+pub fn waits(arguments: &Value) -> bool {
+    matches!(
+        Action::deserialize(&arguments["action"]),
+        Ok(Action::DeepResearchStatus | Action::Extract)
+    )
+}
+
 /// What goes in the envelope: its data, and its error if it failed.
 struct Reply(Value, Option<String>);
 

@@ -38,6 +38,8 @@ struct Source {
     embedder: Arc<Embedder>,
     batcher: Batcher,
     failing: Arc<AtomicBool>,
+    /// A run of failures gets one line in the log.
+    has_warned: Arc<AtomicBool>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -96,6 +98,7 @@ impl Vectors {
                         .await,
                         endpoint: endpoint_of(config, provider),
                         failing: Arc::default(),
+                        has_warned: Arc::default(),
                         model,
                         embedder,
                     }),
@@ -251,14 +254,20 @@ impl Source {
             .iter()
             .map(|text| self.embedder.readable(text))
             .collect();
-        let (batcher, failing) = (self.batcher.clone(), Arc::clone(&self.failing));
+        let (batcher, failing, has_warned) = (
+            self.batcher.clone(),
+            Arc::clone(&self.failing),
+            Arc::clone(&self.has_warned),
+        );
         async move {
             let outcomes = batcher.embed(lane, &texts).await;
-            let down = outcomes
+            let is_down = outcomes
                 .iter()
-                .find(|it| matches!(it, Err(EmbedError::Unavailable(_))));
-            if let (false, Some(Err(error))) =
-                (failing.swap(down.is_some(), Ordering::Relaxed), down)
+                .any(|it| matches!(it, Err(EmbedError::Unavailable(_))));
+            failing.store(is_down, Ordering::Relaxed);
+            let error = outcomes.iter().find_map(|it| it.as_ref().err());
+            if let (false, Some(error)) =
+                (has_warned.swap(error.is_some(), Ordering::Relaxed), error)
             {
                 // The service's own words come after the colon, and can quote a memory.
                 let said = error.to_string();

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use foundation_actors::Tree;
 use foundation_actors::scheduler::Scheduler;
-use serde_json::{Value, json};
+use serde_json::json;
 use sqlx::PgPool;
 use sqlx::types::Json;
 use tokio::sync::{Notify, Semaphore};
@@ -39,6 +39,8 @@ pub use request::Start;
 const MOST_REDIRECTS: usize = 5;
 /// Jobs share this many database connections, so that they cannot starve recall.
 const CONNECTIONS: usize = 3;
+const ANSWER_CACHE_BYTES: u64 = 1 << 20;
+const ANSWER_OVERHEAD_BYTES: usize = 300;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -65,8 +67,8 @@ pub struct Research {
     engines: Vec<Engine>,
     fetcher: Fetcher,
     folders: folders::Folders,
-    /// Models' answers, by a hash of the providers and the prompt.
-    answers: moka::sync::Cache<String, Arc<Value>>,
+    /// Models' answers as JSON text, by a hash of the providers and the prompt.
+    answers: moka::sync::Cache<String, Arc<str>>,
     connections: Semaphore,
     held: runner::Held,
     scheduler: OnceLock<Scheduler>,
@@ -85,7 +87,10 @@ impl Research {
         let listed = &settings.deep_research_providers;
         let uses_folders = listed.is_empty() || listed.contains(&SearchProvider::Folders);
         let answers = moka::sync::Cache::builder()
-            .max_capacity(2000)
+            .weigher(|key: &String, answer: &Arc<str>| {
+                (key.len() + answer.len() + ANSWER_OVERHEAD_BYTES) as u32
+            })
+            .max_capacity(ANSWER_CACHE_BYTES)
             .time_to_live(config.consultation.cache_ttl.0);
         Ok(Self {
             models: Models::new(config),

@@ -13,12 +13,17 @@ use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, LogFormat, LogLevel};
 
+/// A collector that hangs must not hold up the exit.
+const LAST_EXPORT: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// Sends the spans that are still buffered when it is dropped.
 pub struct Telemetry(Option<SdkTracerProvider>);
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        self.0.take().map(|provider| provider.shutdown());
+        self.0
+            .take()
+            .map(|provider| provider.shutdown_with_timeout(LAST_EXPORT));
     }
 }
 

@@ -1,13 +1,15 @@
 //! OpenTelemetry spans, named and labelled by the HTTP, MCP and GenAI conventions.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context as _;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -58,9 +60,34 @@ pub(super) fn provider() -> anyhow::Result<Option<SdkTracerProvider>> {
     Ok(Some(
         SdkTracerProvider::builder()
             .with_resource(resource.build())
-            .with_batch_exporter(exporter)
+            .with_batch_exporter(Watched {
+                exporter,
+                is_failing: AtomicBool::new(false),
+            })
             .build(),
     ))
+}
+
+/// Says once when the collector stops taking spans.
+#[derive(Debug)]
+struct Watched {
+    exporter: opentelemetry_otlp::SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let sent = self.exporter.export(batch).await;
+        // The error is left out, since it can hold the collector's address with its password.
+        if !self.is_failing.swap(sent.is_err(), Ordering::Relaxed) && sent.is_err() {
+            tracing::warn!("the trace collector is not taking spans, so they are dropped");
+        }
+        sent
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
 }
 
 /// Makes a new span continue the trace that `carrier` names, if it names one.

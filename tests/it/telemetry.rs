@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::support::embedder::Embedder;
+use crate::support::embedder::{Embedder, openai_error};
 use crate::support::*;
 
 fn remember(text: &str) -> String {
@@ -174,5 +174,29 @@ async fn a_requests_id_is_returned_and_logged() {
         lines.any(|it| it.to_string().contains(r#""request_id":"a \"b\"""#)),
         "{log}"
     );
+    assert_lacks(log, "kiln");
+}
+
+#[tokio::test]
+async fn a_failing_embedder_and_a_refusing_collector_are_logged_once_and_without_text() {
+    let embedder = Embedder::start().await;
+    let home = Home::new().with(&embedder.settings());
+    let server = home
+        .serve(&[
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &embedder.url),
+            ("OTEL_BSP_SCHEDULE_DELAY", "20"),
+        ])
+        .await;
+    let refusal = || openai_error(400, "invalid_request_error", "cannot read: kiln");
+    embedder.script().failures.extend([refusal(), refusal()]);
+    server.recall("the kiln").await;
+    server.recall("that kiln").await;
+    eventually("the collector is missed", async || {
+        server.process.log().contains("trace collector")
+    })
+    .await;
+    let log = server.process.log();
+    assert_eq!(log.matches("the embedder is failing").count(), 1, "{log}");
+    assert_eq!(log.matches("trace collector").count(), 1, "{log}");
     assert_lacks(log, "kiln");
 }

@@ -146,11 +146,9 @@ impl Job {
         input: &str,
     ) -> Result<Consulted, String> {
         let research = &self.research;
-        if let Some(answer) = research.answers.get(key) {
-            return Ok(Consulted {
-                answer: Value::clone(&answer),
-                tokens: 0,
-            });
+        let cached = research.answers.get(key);
+        if let Some(answer) = cached.and_then(|text| text.parse().ok()) {
+            return Ok(Consulted { answer, tokens: 0 });
         }
         let (settings, consultation) = (&research.config.research, &research.config.consultation);
         let chain = Chain {
@@ -186,7 +184,7 @@ impl Job {
         let (_, answer) = chain.first_answer(attempt).await?;
         research
             .answers
-            .insert(key.to_owned(), Arc::new(answer.clone()));
+            .insert(key.to_owned(), answer.to_string().into());
         Ok(Consulted {
             answer,
             tokens: tokens.load(Ordering::Relaxed),
