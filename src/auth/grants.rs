@@ -84,6 +84,14 @@ impl Grants {
         }
     }
 
+    /// Under `--no-auth`. Any local program can reach loopback, so running commands still takes the key.
+    pub fn keyless() -> Self {
+        Self {
+            may_change: false,
+            ..Self::owner()
+        }
+    }
+
     pub fn check_read(&self, namespace: &str) -> Result<(), Denied> {
         self.namespaces
             .covers(namespace)

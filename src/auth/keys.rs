@@ -9,8 +9,20 @@ use super::Grants;
 use crate::config::{Config, Secret};
 use crate::{crypto, files};
 
+pub struct Key {
+    digest: [u8; 32],
+    pub grants: Grants,
+}
+
+impl Key {
+    /// Shows that `token` was issued for this key, to whoever has both.
+    pub(super) fn proof(&self, token: &str) -> [u8; 32] {
+        crypto::sha256([&self.digest, token.as_bytes()].concat())
+    }
+}
+
 pub struct Keys {
-    known: Vec<([u8; 32], Grants)>,
+    known: Vec<Key>,
     /// Where the admin key is kept, if Foundation made it.
     pub admin_file: Option<PathBuf>,
 }
@@ -63,16 +75,16 @@ impl Keys {
             .chain(further)
             .filter_map(|(key, may_write, namespaces)| {
                 let namespaces = namespaces.clone();
-                Some((
-                    crypto::sha256(key?.expose()),
-                    Grants {
+                Some(Key {
+                    digest: crypto::sha256(key?.expose()),
+                    grants: Grants {
                         may_write,
                         may_research: may_write,
                         may_change: may_write && namespaces.is_all(),
                         namespaces,
                         client: None,
                     },
-                ))
+                })
             });
         Ok(Self {
             known: known.collect(),
@@ -80,14 +92,38 @@ impl Keys {
         })
     }
 
-    pub fn grants_of(&self, bearer: &str) -> Option<&Grants> {
-        let digest = crypto::sha256(bearer);
-        let found = self
-            .known
-            .iter()
-            .find(|(known, _)| known.ct_eq(&digest).into());
-        found.map(|(_, grants)| grants)
+    pub fn find(&self, secret: &str) -> Option<&Key> {
+        let digest = crypto::sha256(secret);
+        self.known.iter().find(|it| it.digest.ct_eq(&digest).into())
     }
+
+    pub fn grants_of(&self, secret: &str) -> Option<&Grants> {
+        self.find(secret).map(|key| &key.grants)
+    }
+
+    /// The admin key, or the read-only one.
+    pub fn first(&self, may_write: bool) -> Option<&Key> {
+        self.known
+            .iter()
+            .find(|it| it.grants.may_write == may_write)
+    }
+
+    pub(super) fn proven_by(&self, token: &str, proof: [u8; 32]) -> Option<&Key> {
+        self.known.iter().find(|it| it.proof(token) == proof)
+    }
+}
+
+/// Refuses `--no-auth` where the settings ask for credentials.
+pub fn check_keyless(config: &Config) -> anyhow::Result<()> {
+    ensure!(
+        !config.auth.require_auth && config.auth.api_keys.is_empty(),
+        "--no-auth cannot be combined with FOUNDRY_MCP_REQUIRE_AUTH or FOUNDRY_MCP_API_KEYS"
+    );
+    ensure!(
+        !config.oauth.enabled,
+        "--no-auth cannot be combined with OAUTH_ENABLED"
+    );
+    Ok(())
 }
 
 /// What a stdio client may do: everything, unless the operator requires a key there too.

@@ -3,6 +3,7 @@
 mod grants;
 mod keys;
 pub mod oauth;
+pub mod sessions;
 
 pub use grants::{Denied, Grants, Namespaces};
-pub use keys::{Keys, key_file, stdio_grants};
+pub use keys::{Key, Keys, check_keyless, key_file, stdio_grants};

@@ -80,10 +80,10 @@ words! {
 #[derive(Debug, Serialize)]
 pub struct Standing {
     pub mode: Mode,
-    window: usize,
-    spent: Spent,
-    limit: Spent,
-    percent: Option<u64>,
+    pub window: usize,
+    pub spent: Spent,
+    pub limit: Spent,
+    pub percent: Option<u64>,
 }
 
 impl Windows {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use chrono::{DateTime, Utc};
 use foundation_actors::leases::Lease;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Project;
@@ -13,10 +14,11 @@ use super::evidence::Verdict;
 use super::faults::Faults;
 use super::plan::Plan;
 use super::plan::documents::Lane;
-use super::plan::routing::{ReviewTier, Route};
+use super::plan::routing::{ModelChoice, ReviewTier, Route};
 use super::policy::Tier;
 use super::project::{names_in, read_json};
 use super::sandbox::Place;
+use super::seal::Seal;
 use super::state::{Status, Waiver};
 
 #[derive(Serialize)]
@@ -33,16 +35,43 @@ pub struct Listed {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Overview {
-    id: String,
-    title: String,
-    status: Status,
-    route: Route,
-    tasks: Vec<Value>,
-    leases: Vec<Lease>,
-    usage: BTreeMap<String, Spent>,
-    budget: Standing,
-    receipts: BTreeMap<String, Verdict>,
-    waivers: Vec<Waiver>,
+    pub id: String,
+    pub title: String,
+    pub status: Status,
+    pub route: Route,
+    pub tasks: Vec<ShownTask>,
+    pub leases: Vec<Lease>,
+    pub usage: BTreeMap<String, Spent>,
+    pub budget: Standing,
+    pub receipts: BTreeMap<String, ShownReceipt>,
+    pub waivers: Vec<Waiver>,
+}
+
+#[derive(Serialize)]
+pub struct ShownTask {
+    pub id: String,
+    pub outcome: String,
+    pub ticked: bool,
+    pub model: ModelChoice,
+}
+
+/// As JSON, it is its status alone.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", into = "Verdict")]
+pub struct ShownReceipt {
+    pub status: Verdict,
+    pub capability: String,
+    pub observation: String,
+    pub created_at: DateTime<Utc>,
+    /// Whether its signature holds.
+    #[serde(skip)]
+    pub is_genuine: bool,
+}
+
+impl From<ShownReceipt> for Verdict {
+    fn from(receipt: ShownReceipt) -> Self {
+        receipt.status
+    }
 }
 
 impl Project {
@@ -107,19 +136,19 @@ impl Project {
             self.state("receipts").join(id),
             self.route(&work.plan, &state),
         );
-        let status_in = |name: String| {
-            Some((
-                name.strip_suffix(".json")?.to_owned(),
-                serde_json::from_value(
-                    read_json::<Value>(&folder.join(&name))
-                        .ok()??
-                        .get("status")?
-                        .clone(),
-                )
-                .ok()?,
-            ))
+        let receipt_in = |name: String| {
+            let signed = read_json::<Value>(&folder.join(&name)).ok()??;
+            let mut receipt = ShownReceipt::deserialize(&signed).ok()?;
+            receipt.is_genuine = Seal::load(&self.changes.config)
+                .is_ok_and(|seal| seal.open::<Value>(signed).is_ok());
+            Some((name.strip_suffix(".json")?.to_owned(), receipt))
         };
-        let task = |it: &super::plan::tasks::Task| json!({"id": it.id, "outcome": it.outcome, "ticked": it.is_ticked, "model": route.model_for(it, &self.policy)});
+        let task = |it: &super::plan::tasks::Task| ShownTask {
+            id: it.id.clone(),
+            outcome: it.outcome.clone(),
+            ticked: it.is_ticked,
+            model: route.model_for(it, &self.policy),
+        };
         Ok(Overview {
             id: id.to_owned(),
             status: state.status,
@@ -129,7 +158,7 @@ impl Project {
             budget: self.budget_standing(&work, &state.windows)?,
             receipts: names_in(&folder)
                 .into_iter()
-                .filter_map(status_in)
+                .filter_map(receipt_in)
                 .collect(),
             waivers: state.waivers,
             title: work.plan.title,

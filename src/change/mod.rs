@@ -11,7 +11,7 @@ pub mod doctor;
 mod evidence;
 pub mod faults;
 mod git;
-mod inspect;
+pub mod inspect;
 pub mod install;
 mod land;
 mod leases;
@@ -101,8 +101,12 @@ impl Changes {
 
     /// Whether any workspace that a caller can reach has a policy.
     pub fn has_project(&self) -> bool {
+        self.project_roots().next().is_some()
+    }
+
+    pub fn project_roots(&self) -> impl Iterator<Item = PathBuf> {
         self.usual_workspaces()
-            .any(|it| it.join(policy::FILE).is_file())
+            .filter(|it| it.join(policy::FILE).is_file())
     }
 
     pub fn has_workspace(&self) -> bool {

@@ -101,7 +101,7 @@ impl std::str::FromStr for Family {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Waiver {
+pub struct Waiver {
     pub capability: String,
     pub reason: String,
     pub decision_ref: String,

@@ -112,21 +112,7 @@ impl Connect {
     }
 
     fn over_http(&self, config: &Config) -> anyhow::Result<String> {
-        let server = &config.server;
-        let host = match server.host.trim_matches(['[', ']']) {
-            "0.0.0.0" | "::" => "127.0.0.1".to_owned(),
-            host if host.contains(':') => format!("[{host}]"),
-            host => host.to_owned(),
-        };
-        let origin = server
-            .public_base_url
-            .as_ref()
-            .map(|url| url.origin().ascii_serialization());
-        let url = format!(
-            "{}{}",
-            origin.unwrap_or_else(|| format!("http://{host}:{}", server.port)),
-            server.path
-        );
+        let url = format!("{}{}", config.server.origin(), config.server.path);
         // Each client reads the key from its environment, so that it stays out of files and history.
         let bearer = |reference: String| json!({"Authorization": format!("Bearer {reference}")});
         let setup = match self.client {

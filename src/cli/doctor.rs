@@ -93,10 +93,7 @@ fn check_key(config: &Config, findings: &mut Findings) {
 }
 
 async fn check_port(config: &Config, findings: &mut Findings) {
-    let (host, port) = (
-        config.server.host.trim_matches(['[', ']']),
-        config.server.port,
-    );
+    let (host, port) = (config.server.bare_host(), config.server.port);
     match tokio::net::TcpListener::bind((host, port)).await {
         Ok(_) => findings.ok("http", format!("{host}:{port} is free")),
         Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {

@@ -4,6 +4,7 @@ mod change;
 mod connect;
 mod doctor;
 mod memory;
+mod open;
 mod operator;
 mod research;
 mod serve;
@@ -44,6 +45,8 @@ enum Command {
     },
     /// Serve MCP over standard input and output
     Stdio,
+    /// Open the console of a running `foundation serve`, signed in
+    Open(open::Open),
     /// Store a memory
     Remember(memory::Remember),
     /// Find memories
@@ -163,6 +166,7 @@ async fn dispatch(command: Command, shared: Shared) -> anyhow::Result<()> {
             serve::http(config, no_auth).await
         }
         Command::Serve { .. } | Command::Stdio => serve::stdio(config).await,
+        Command::Open(command) => command.run(config).await,
         Command::Remember(command) => command.run(config).await,
         Command::Recall(command) => command.run(config).await,
         Command::Forget(command) => command.run(config).await,

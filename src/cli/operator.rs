@@ -88,7 +88,7 @@ impl Operator {
                 with_app(config, async |app| print_json(&app.memory.consolidate(owner, &scan).await?)).await
             }
             Self::OauthNamespaces { client_id, patterns } => {
-                with_app(config, async |app| print_json(&oauth::set_namespaces(&app.database.pool, owner, &client_id, &patterns).await?)).await
+                with_app(config, async |app| print_json(&oauth::roster::set_namespaces(&app.database.pool, owner, &client_id, &patterns).await?)).await
             }
             Self::Benchmark(Benchmark::Context) => print_json(&benchmark::run(&config.context)),
             Self::Benchmark(Benchmark::Retrieval { file }) => {

@@ -83,7 +83,7 @@ pub async fn http(config: &Config, no_auth: bool) -> anyhow::Result<()> {
     };
     let serving = async {
         tokio::select! {
-            served = listener.serve(config, Arc::clone(&early.app), early.server(config, None), stop.clone()) => served,
+            served = listener.serve(config, Arc::clone(&early.app), early.server(config, None), Arc::clone(&early.changes), stop.clone()) => served,
             () = drained => Ok(()),
         }
     };
@@ -155,10 +155,15 @@ fn announce(config: &Config, listener: &http::Listener) -> anyhow::Result<()> {
         Some(_) => "in the PostgreSQL at DATABASE_URL".to_owned(),
         None => format!("in {}", config.storage.data_dir()?.display()),
     };
+    let console = if config.server.console {
+        "  Console  foundation open\n"
+    } else {
+        ""
+    };
     match config.logging.format {
         LogFormat::Json => tracing::info!(url, key, data, "listening"),
         LogFormat::Text => eprintln!(
-            "Foundation {} is listening at {url}\n  Key      {key}\n  Data     {data}\n  \
+            "Foundation {} is listening at {url}\n  Key      {key}\n  Data     {data}\n{console}  \
              Connect  foundation connect claude-code --http   (or codex, cursor, gemini-cli)",
             env!("CARGO_PKG_VERSION")
         ),

@@ -69,3 +69,27 @@ pub fn secret_variables() -> impl Iterator<Item = &'static str> {
         .filter(|spec| spec.secret)
         .flat_map(|spec| spec.variables.iter().copied())
 }
+
+impl Server {
+    pub fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
+    }
+
+    /// Where this machine reaches the server.
+    pub fn local_origin(&self) -> String {
+        match self.bare_host() {
+            "0.0.0.0" | "::" => format!("http://127.0.0.1:{}", self.port),
+            host if host.contains(':') => format!("http://[{host}]:{}", self.port),
+            host => format!("http://{host}:{}", self.port),
+        }
+    }
+
+    /// Where clients reach it.
+    pub fn origin(&self) -> String {
+        let public = self.public_base_url.as_ref();
+        public.map_or_else(
+            || self.local_origin(),
+            |url| url.origin().ascii_serialization(),
+        )
+    }
+}

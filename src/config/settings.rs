@@ -63,6 +63,7 @@ settings! {
         path: String = "/mcp", env [MCP_PATH], check route;
         tool_profile: ToolProfile = "balanced", env [MCP_TOOL_PROFILE];
         expose_maintenance_tools: bool = "false", env [EXPOSE_MAINTENANCE_TOOLS];
+        console: bool = "true", env [CONSOLE_ENABLED];
         trusted_proxies: Vec<IpNet> = "", env [TRUSTED_PROXIES];
         allowed_hosts: Vec<String> = "localhost,127.0.0.1,::1", env [ALLOWED_HOSTS];
         public_base_url: Option<Url> = "", env [PUBLIC_BASE_URL], check if_set(origin);

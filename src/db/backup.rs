@@ -16,7 +16,7 @@ use crate::files;
 const OUR_TABLES: &str = "atoms, atom_relations, atom_events, atom_feedback, atom_versions, atom_removals,
     atom_terms, namespace_revisions, namespace_words, indexed_namespaces, embedding_model, model_budgets,
     maintenance_jobs, oauth_clients, oauth_authorization_codes, oauth_tokens, oauth_login_failures,
-    research_jobs, research_steps, research_sources, foundation_schema";
+    research_jobs, research_steps, research_sources, console_sessions, foundation_schema";
 
 /// PostgreSQL's client programs, and how they reach the database.
 struct Clients {
@@ -120,6 +120,8 @@ pub async fn back_up(config: &Config, database: &Database, file: &Path) -> anyho
     dump.args(foreign);
     dump.args([
         "--format=custom",
+        // A restore must not sign anyone in again.
+        "--exclude-table-data=console_sessions",
         "--no-owner",
         "--no-privileges",
         "--no-password",

@@ -27,6 +27,7 @@ const MIGRATIONS: &[Migration] = migrations![
     "0007" "revisions-and-history",
     "0008" "leases-budgets-and-token-families",
     "0009" "research",
+    "0010" "console-sessions",
 ];
 
 pub(super) const LOCK_NAME: &str = "foundation-mcp-schema-v1";

@@ -31,7 +31,7 @@ pub struct Endpoint {
     authority: Option<Arc<Authority>>,
     app: Starting,
     rate_limit: RateLimit,
-    admission: Admission,
+    admission: Arc<Admission>,
     most_bytes: usize,
 }
 
@@ -65,6 +65,7 @@ impl Endpoint {
         server: mcp::Server,
         keys: Option<Arc<Keys>>,
         authority: Option<Arc<Authority>>,
+        admission: Arc<Admission>,
     ) -> Self {
         let most_bytes = config.server.max_request_bytes;
         let settings = StreamableHttpServerConfig::default()
@@ -80,7 +81,7 @@ impl Endpoint {
                 settings,
             ),
             rate_limit: RateLimit::new(config.server.rate_limit_per_minute),
-            admission: Admission::new(&config.server),
+            admission,
             keys,
             authority,
             app,
@@ -90,11 +91,7 @@ impl Endpoint {
 
     async fn grants_of(&self, headers: &HeaderMap) -> sqlx::Result<Option<Grants>> {
         let Some(keys) = &self.keys else {
-            // Any local user or program can reach loopback, so running commands always takes the key.
-            return Ok(Some(Grants {
-                may_change: false,
-                ..Grants::owner()
-            }));
+            return Ok(Some(Grants::keyless()));
         };
         let Some(token) = super::bearer(headers) else {
             return Ok(None);

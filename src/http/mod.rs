@@ -2,6 +2,7 @@
 
 mod admission;
 mod connections;
+pub mod console;
 mod endpoint;
 mod guard;
 mod oauth;
@@ -39,10 +40,7 @@ pub struct Listener {
 
 impl Listener {
     pub async fn bind(config: &Config, no_auth: bool) -> anyhow::Result<Self> {
-        let (host, port) = (
-            config.server.host.trim_matches(['[', ']']),
-            config.server.port,
-        );
+        let (host, port) = (config.server.bare_host(), config.server.port);
         let cannot = || format!("cannot listen on {host}:{port}; choose another HOST or PORT");
         let addresses: Vec<SocketAddr> = tokio::net::lookup_host((host, port))
             .await
@@ -52,15 +50,10 @@ impl Listener {
             !no_auth || addresses.iter().all(|address| address.ip().is_loopback()),
             "--no-auth is accepted on loopback only, and HOST is {host}"
         );
-        ensure!(
-            !no_auth || !config.auth.require_auth && config.auth.api_keys.is_empty(),
-            "--no-auth cannot be combined with FOUNDRY_MCP_REQUIRE_AUTH or FOUNDRY_MCP_API_KEYS"
-        );
+        if no_auth {
+            crate::auth::check_keyless(config)?;
+        }
         let authority = Authority::new(config)?.map(Arc::new);
-        ensure!(
-            !no_auth || authority.is_none(),
-            "--no-auth cannot be combined with OAUTH_ENABLED"
-        );
         let has_key = config.auth.admin_key.is_some() || config.auth.read_only_key.is_some();
         let metrics_keys = (!no_auth || config.metrics.enabled && has_key)
             .then(|| Keys::load(config).map(Arc::new))
@@ -88,14 +81,26 @@ impl Listener {
         config: &Config,
         app: Starting,
         server: crate::mcp::Server,
+        changes: Arc<crate::change::Changes>,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> anyhow::Result<()> {
+        let admission = Arc::new(admission::Admission::new(&config.server));
+        let console = config.server.console.then(|| {
+            console::router(
+                config,
+                Arc::clone(&app),
+                changes,
+                self.keys.clone(),
+                Arc::clone(&admission),
+            )
+        });
         let endpoint = Arc::new(endpoint::Endpoint::new(
             config,
             Arc::clone(&app),
             server,
             self.keys,
             self.authority.clone(),
+            admission,
         ));
         let keyed_metrics = (config.metrics.enabled && self.metrics_keys.is_some())
             .then(|| config.metrics.path.clone());
@@ -119,6 +124,7 @@ impl Listener {
             .route("/health", get(probes::ready))
             .with_state(probes)
             .merge(oauth.unwrap_or_default())
+            .merge(console.unwrap_or_default())
             .route(
                 &config.server.path,
                 any(endpoint::handle).with_state(endpoint),

@@ -10,7 +10,18 @@ use uuid::Uuid;
 use super::fields::Time;
 
 #[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, sqlx::Type,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    sqlx::Type,
 )]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
@@ -37,6 +48,20 @@ pub enum Status {
     Deprecated,
     Archived,
     Deleted,
+}
+
+impl Kind {
+    pub const ALL: [Self; 9] = [
+        Self::Fact,
+        Self::Preference,
+        Self::Person,
+        Self::Event,
+        Self::Task,
+        Self::Note,
+        Self::Procedure,
+        Self::Concept,
+        Self::Observation,
+    ];
 }
 
 impl fmt::Display for Kind {

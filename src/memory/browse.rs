@@ -48,12 +48,12 @@ fn active() -> Vec<Status> {
 #[derive(Debug, Serialize, sqlx::FromRow)]
 pub struct Event {
     #[serde(serialize_with = "as_text")]
-    id: i64,
-    operation: String,
-    atom_id: Uuid,
-    created_at: Time,
+    pub id: i64,
+    pub operation: String,
+    pub atom_id: Uuid,
+    pub created_at: Time,
     #[serde(skip_serializing_if = "Option::is_none")]
-    details: Option<Value>,
+    pub details: Option<Value>,
 }
 
 /// What an atom was until `valid_until`.
@@ -73,8 +73,8 @@ pub struct Version {
 /// Both newest first.
 #[derive(Debug, Serialize)]
 pub struct History {
-    events: Vec<Event>,
-    versions: Vec<Version>,
+    pub events: Vec<Event>,
+    pub versions: Vec<Version>,
 }
 
 #[derive(Debug, Serialize, sqlx::FromRow)]

@@ -45,7 +45,53 @@ struct IndexUse {
     idx_tup_fetch: i64,
 }
 
+/// How much of something is used. A limit of 0 is none.
+#[derive(Clone, Copy)]
+pub struct Used {
+    pub amount: u64,
+    pub limit: u64,
+}
+
+/// What can be told without reading any atom.
+pub struct Vitals {
+    pub smart_model: Option<String>,
+    pub calls_today: Used,
+    pub tokens_today: Used,
+    pub index_bytes: Used,
+    /// The embedding model, or why there is none.
+    pub embedder: std::result::Result<String, Option<String>>,
+}
+
 impl Memory {
+    pub async fn vitals(&self, grants: &Grants) -> Result<Vitals> {
+        grants.check_unrestricted()?;
+        let ((calls, tokens), settings) = (
+            self.smart.spent_today(&self.pool).await?,
+            &self.config.smart_model,
+        );
+        let model = self
+            .vectors
+            .model()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        Ok(Vitals {
+            smart_model: self.smart.is_enabled().then(|| settings.model.clone()),
+            calls_today: Used {
+                amount: calls as u64,
+                limit: settings.daily_call_budget.into(),
+            },
+            tokens_today: Used {
+                amount: tokens as u64,
+                limit: settings.daily_input_token_budget.into(),
+            },
+            index_bytes: Used {
+                amount: self.index.usage().1 as u64,
+                limit: (self.config.index.memory_mb as u64) << 20,
+            },
+            embedder: self.vectors.obstacle().map_or(Ok(model), Err),
+        })
+    }
+
     pub async fn health(&self, grants: &Grants) -> Result<Value> {
         let jobs = self.maintenance_status(grants, 0).await?;
         Ok(json!({

@@ -17,6 +17,7 @@ pub mod fields;
 mod index;
 pub mod maintenance;
 pub mod merge;
+pub mod overview;
 mod rank;
 pub mod relations;
 pub mod remember;
@@ -50,6 +51,7 @@ pub struct Memory {
     /// Rung when an atom was stored without its vector.
     backfill: Bell,
     maintenance: OnceLock<maintenance::Runner>,
+    shortlists: maintenance::queue::Shortlists,
 }
 
 impl Memory {
@@ -72,6 +74,7 @@ impl Memory {
             writers: Semaphore::new((config.database.pool_size as usize * 2 / 3).max(1)),
             backfill: Bell::default(),
             maintenance: OnceLock::new(),
+            shortlists: Default::default(),
             config: config.clone(),
             vectors,
             pool,

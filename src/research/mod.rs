@@ -1,17 +1,17 @@
 //! Deep research: jobs that search, read, and write a report whose citations were checked.
 
 mod audit;
-mod citations;
+pub mod citations;
 pub mod extract;
 mod folders;
 mod housekeeping;
 mod job;
 mod passages;
 mod quality;
-mod report;
+pub mod report;
 mod request;
 mod runner;
-mod sources;
+pub mod sources;
 pub mod verify;
 pub mod views;
 
@@ -33,7 +33,7 @@ use crate::memory::Memory;
 use crate::providers::fetch::Fetcher;
 use crate::providers::models::Models;
 use crate::providers::search::{self, Engine};
-use request::Request;
+pub use request::Request;
 pub use request::Start;
 
 const MOST_REDIRECTS: usize = 5;
@@ -159,7 +159,7 @@ impl Research {
     ) -> Result<views::Status> {
         let found = self.find(grants, id).await?;
         if found.request.remember {
-            grants.check_may_write()?;
+            grants.check_write(&found.request.namespace.clone().unwrap_or_default())?;
         }
         let change = timeout.map_or_else(|| json!({}), |timeout| json!({"timeout": timeout}));
         let resume = sqlx::query(

@@ -61,6 +61,22 @@ pub struct Progress {
     pub gap_count: usize,
     pub total_tokens_used: u64,
     pub failed_sub_queries: Vec<FailedTopic>,
+    pub topics: Vec<Topic>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Topic {
+    pub iteration: usize,
+    pub query: String,
+    pub state: TopicState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TopicState {
+    Open,
+    Done,
+    Failed,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -71,18 +87,18 @@ pub struct FailedTopic {
 }
 
 #[derive(sqlx::FromRow)]
-pub(super) struct Row {
-    id: String,
+pub struct Row {
+    pub id: String,
     pub request: Json<Request>,
-    status: State,
-    progress: Json<Progress>,
-    error: Option<String>,
-    elapsed_ms: i64,
+    pub status: State,
+    pub progress: Json<Progress>,
+    pub error: Option<String>,
+    pub elapsed_ms: i64,
     status_checks: i64,
     heartbeat_at: Time,
-    created_at: Time,
+    pub created_at: Time,
     updated_at: Time,
-    has_report: bool,
+    pub has_report: bool,
 }
 
 macro_rules! select_rows {
@@ -135,7 +151,7 @@ pub struct Status {
 
 impl Research {
     /// Another caller's job is not found, as if it did not exist.
-    pub(super) async fn find(&self, grants: &Grants, id: &str) -> Result<Row> {
+    pub async fn find(&self, grants: &Grants, id: &str) -> Result<Row> {
         self.check(grants)?;
         let row: Option<Row> = sqlx::query_as(select_rows!("id = $2"))
             .bind(&grants.client)
@@ -204,13 +220,13 @@ impl Research {
     }
 
     /// Latest update first.
-    pub async fn list(
+    pub async fn jobs(
         &self,
         grants: &Grants,
         limit: usize,
         after: Option<&str>,
         completed_only: bool,
-    ) -> Result<Value> {
+    ) -> Result<Vec<Row>> {
         self.check(grants)?;
         let after = match after {
             Some(id) => Some(self.find(grants, id).await?.id),
@@ -226,11 +242,18 @@ impl Research {
             .bind(completed_only)
             .bind(after)
             .fetch(&self.pool);
-        let rows: Vec<Row> = rows
-            .try_filter(|row: &Row| std::future::ready(row.is_open_to(grants)))
-            .take(limit)
-            .try_collect()
-            .await?;
+        let open = rows.try_filter(|row: &Row| std::future::ready(row.is_open_to(grants)));
+        Ok(open.take(limit).try_collect().await?)
+    }
+
+    pub async fn list(
+        &self,
+        grants: &Grants,
+        limit: usize,
+        after: Option<&str>,
+        completed_only: bool,
+    ) -> Result<Value> {
+        let rows = self.jobs(grants, limit, after, completed_only).await?;
         let summary = |row: &Row| {
             json!({
                 "id": row.id, "query": prefix(&row.request.query, 500), "status": row.status, "phase": row.progress.phase,
@@ -247,7 +270,7 @@ impl Research {
         )
     }
 
-    pub(super) async fn stored_report(&self, grants: &Grants, id: &str) -> Result<(Row, Report)> {
+    pub async fn stored_report(&self, grants: &Grants, id: &str) -> Result<(Row, Report)> {
         let row = self.find(grants, id).await?;
         let report = sqlx::query_scalar(
             "SELECT report FROM research_jobs WHERE id = $1 AND report IS NOT NULL",
@@ -260,6 +283,20 @@ impl Research {
                 .ok_or_else(|| Error::NotFound(format!("Research {id} has no report yet")))?
                 .0,
         ))
+    }
+
+    /// The text that a job read as source `number`, in which locators count.
+    pub async fn source_text(&self, grants: &Grants, id: &str, number: usize) -> Result<String> {
+        self.find(grants, id).await?;
+        let text = sqlx::query_scalar(
+            "SELECT text FROM research_sources WHERE job_id = $1 AND number = $2",
+        );
+        let text = text
+            .bind(id)
+            .bind(number as i64)
+            .fetch_optional(&self.pool)
+            .await?;
+        text.ok_or_else(|| Error::NotFound(format!("Research {id} has no source {number}")))
     }
 
     /// Page `page`, from 1, of the report. None gives all of it.

@@ -6,6 +6,7 @@ mod autonomy;
 mod change;
 mod cli;
 mod configuration;
+mod console;
 mod durability;
 mod embeddings;
 mod grants;

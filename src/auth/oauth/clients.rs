@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use sqlx::PgPool;
 use url::Url;
 
 use super::{Flow, Refusal};
-use crate::auth::{Grants, Namespaces};
 use crate::providers::fetch::Fetcher;
 use crate::text::size::prefix;
-use crate::{crypto, db, net};
+use crate::{crypto, net};
 
 const LONGEST_URI: usize = 2048;
 
@@ -184,51 +182,4 @@ pub(super) async fn find(
         .bind(id.replace('\0', " "))
         .fetch_optional(connection)
         .await
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Regranted {
-    client: Value,
-    revoked_tokens: u64,
-    removed_authorization_codes: u64,
-}
-
-/// Changes a client's namespaces, and ends what it holds under the old ones.
-pub async fn set_namespaces(
-    pool: &PgPool,
-    grants: &Grants,
-    id: &str,
-    namespaces: &Namespaces,
-) -> anyhow::Result<Regranted> {
-    grants.check_operator()?;
-    let mut transaction = db::begin(pool).await?;
-    let update = sqlx::query_scalar(
-        "UPDATE oauth_clients SET allowed_namespaces = $2 WHERE client_id = $1 RETURNING client_name",
-    );
-    let name: Option<String> = update
-        .bind(id)
-        .bind(namespaces.patterns())
-        .fetch_optional(&mut *transaction)
-        .await?;
-    let name = name.ok_or_else(|| anyhow::anyhow!("there is no OAuth client {id}"))?;
-    let revoke = sqlx::query(
-        "UPDATE oauth_tokens SET revoked_at = now() WHERE client_id = $1 AND revoked_at IS NULL",
-    );
-    let remove = sqlx::query("DELETE FROM oauth_authorization_codes WHERE client_id = $1");
-    let regranted = Regranted {
-        client: json!({"client_id": id, "client_name": name, "allowed_namespaces": namespaces.patterns()}),
-        revoked_tokens: revoke
-            .bind(id)
-            .execute(&mut *transaction)
-            .await?
-            .rows_affected(),
-        removed_authorization_codes: remove
-            .bind(id)
-            .execute(&mut *transaction)
-            .await?
-            .rows_affected(),
-    };
-    transaction.commit().await?;
-    Ok(regranted)
 }

@@ -5,6 +5,7 @@
 
 mod authorize;
 mod clients;
+pub mod roster;
 mod tokens;
 
 use anyhow::{Context, ensure};
@@ -13,7 +14,7 @@ use sqlx::PgPool;
 
 use crate::config::{self, Config, Secret};
 pub use authorize::{Authorization, Consent};
-pub use clients::{Registration, set_namespaces};
+pub use clients::Registration;
 pub use tokens::{TokenRequest, clean_up};
 
 const READ: &str = "atom:read";

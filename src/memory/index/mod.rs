@@ -12,6 +12,7 @@ mod rows;
 mod shard;
 mod stored;
 mod sync;
+mod tally;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -25,6 +26,7 @@ use tokio::sync::RwLock;
 
 use super::Result;
 use super::fields::Namespace;
+use super::rank::Filter;
 use crate::auth::Grants;
 use crate::providers::embedding::Model;
 use crate::sync::lock;
@@ -172,6 +174,21 @@ impl Index {
             }
         }
         Ok(())
+    }
+
+    /// Adds the newest atoms of each large namespace. True if there is none, so that all atoms are at hand.
+    pub async fn draw_latest(
+        &self,
+        fresh: &mut Fresh,
+        filter: &Filter,
+        most: usize,
+    ) -> Result<bool> {
+        for (namespace, _) in &fresh.too_large {
+            fresh
+                .drawn
+                .push(stored::latest(&self.rows, namespace, filter, most).await?);
+        }
+        Ok(fresh.too_large.is_empty())
     }
 
     async fn size_of(&self, namespace: &str) -> sqlx::Result<Size> {

@@ -10,6 +10,7 @@ use super::Entry;
 use super::postings::{Postings, TermId};
 use super::quantized::Quantized;
 use super::stored::Sampling;
+use super::tally::Tally;
 use crate::memory::atom::Status;
 use crate::text::{dates, terms};
 
@@ -50,6 +51,7 @@ pub struct Shard {
     pub glances: Vec<Glance>,
     pub postings: Postings,
     pub vectors: Quantized,
+    pub tally: Tally,
     entries: Vec<Option<Arc<Entry>>>,
     slot_of: HashMap<Uuid, Slot>,
     /// Each thread's slots, in the order written.
@@ -137,6 +139,7 @@ impl Shard {
                 .map(|it| (it.first.num_days_from_ce(), it.last.num_days_from_ce())),
         });
         self.vectors.push(vector);
+        self.tally.add(&entry);
         self.slot_of.insert(entry.id, slot);
         if let Some(thread) = entry
             .thread
@@ -158,7 +161,9 @@ impl Shard {
         {
             thread.remove(place_in(thread, &self.entries, entry));
         }
-        self.entries[slot as usize] = None;
+        self.entries[slot as usize]
+            .take()
+            .inspect(|entry| self.tally.remove(entry));
         self.glances[slot as usize].status = None;
     }
 

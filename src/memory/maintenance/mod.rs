@@ -1,6 +1,7 @@
 //! Maintenance jobs: queued in PostgreSQL, and run one at a time by whichever process claims them.
 
 pub mod consolidate;
+pub mod queue;
 mod runner;
 pub mod suggestions;
 
@@ -33,22 +34,22 @@ pub enum JobType {
 
 #[derive(Serialize, sqlx::FromRow)]
 pub struct Job {
-    id: Uuid,
-    job_type: String,
-    status: String,
-    details: Value,
-    result: Option<Value>,
-    error: Option<String>,
-    created_at: Time,
-    started_at: Option<Time>,
-    finished_at: Option<Time>,
+    pub id: Uuid,
+    pub job_type: String,
+    pub status: String,
+    pub details: Value,
+    pub result: Option<Value>,
+    pub error: Option<String>,
+    pub created_at: Time,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
 }
 
 #[derive(Serialize)]
 pub struct Jobs {
     pub running: bool,
     pub queued: i64,
-    jobs: Vec<Job>,
+    pub jobs: Vec<Job>,
 }
 
 enum Requester {

@@ -8,7 +8,10 @@ use crate::memory::atom::Kind;
 use crate::memory::fields::Namespace;
 use crate::memory::{Memory, Result};
 
-#[derive(Debug, Serialize, sqlx::Type)]
+/// The importance at which a much-used atom needs no more.
+pub const PROMOTED: f64 = 0.8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, sqlx::Type)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
 pub enum Advice {
@@ -21,19 +24,19 @@ pub enum Advice {
 #[serde(rename_all = "camelCase")]
 pub struct Suggestion {
     #[serde(rename = "atomID")]
-    id: Uuid,
-    namespace: String,
-    kind: Kind,
-    content: String,
-    summary: Option<String>,
-    suggestion: Advice,
+    pub id: Uuid,
+    pub namespace: String,
+    pub kind: Kind,
+    pub content: String,
+    pub summary: Option<String>,
+    pub suggestion: Advice,
     /// From 0 to 1: how strong the case is.
-    score: f64,
-    importance: f64,
-    confidence: f64,
-    access_count: i64,
-    feedback: f64,
-    age_days: f64,
+    pub score: f64,
+    pub importance: f64,
+    pub confidence: f64,
+    pub access_count: i64,
+    pub feedback: f64,
+    pub age_days: f64,
 }
 
 impl Memory {
@@ -45,7 +48,22 @@ impl Memory {
     ) -> Result<Vec<Suggestion>> {
         let scope = self.scope(grants, namespace).await?;
         self.accesses.flush().await;
-        let suggestions = sqlx::query_as(
+        self.advice_on(&scope, None, limit).await
+    }
+
+    /// Of the atoms in `among`, or of all.
+    pub(super) async fn advice_on(
+        &self,
+        scope: &Option<Vec<String>>,
+        among: Option<&[Uuid]>,
+        limit: usize,
+    ) -> Result<Vec<Suggestion>> {
+        let chosen = if among.is_some() {
+            "id = ANY($3)"
+        } else {
+            "$3::uuid[] IS NULL"
+        };
+        let suggestions = sqlx::query_as(sqlx::AssertSqlSafe(format!(
             "SELECT id, namespace, kind, content, summary, importance, confidence, access_count, feedback, age_days, suggestion,
                  CASE suggestion WHEN 'review' THEN -feedback
                                  WHEN 'promote' THEN least(1, ln(1 + access_count::float8) / ln(101))
@@ -57,15 +75,16 @@ impl Memory {
              LATERAL (SELECT coalesce(mean, 0) AS feedback, extract(epoch FROM now() - created_at)::float8 / 86400 AS age_days) AS facts,
              LATERAL (SELECT CASE
                  WHEN feedback <= -0.35 THEN 'review'
-                 WHEN access_count >= 5 AND last_accessed_at > now() - interval '90 days' AND importance < 0.8 THEN 'promote'
+                 WHEN access_count >= 5 AND last_accessed_at > now() - interval '90 days' AND importance < {PROMOTED} THEN 'promote'
                  WHEN age_days >= 180 AND access_count <= 1 AND feedback <= 0 AND importance < 0.7 THEN 'decay'
              END AS suggestion) AS verdict
-             WHERE status = 'active' AND suggestion IS NOT NULL AND ($1::text[] IS NULL OR namespace = ANY($1))
-             ORDER BY score DESC, id LIMIT $2",
-        );
+             WHERE {chosen} AND status = 'active' AND suggestion IS NOT NULL AND ($1::text[] IS NULL OR namespace = ANY($1))
+             ORDER BY score DESC, id LIMIT $2"
+        )));
         Ok(suggestions
             .bind(scope)
             .bind(limit as i64)
+            .bind(among)
             .fetch_all(&self.pool)
             .await?)
     }

@@ -80,7 +80,7 @@ impl Filter {
     }
 
     /// For each slot of each shard, how many atoms it stands for: 0 if it is not admitted.
-    pub(super) fn weigh(&self, shards: &[&Shard], now: Time) -> Vec<Vec<f32>> {
+    pub(in crate::memory) fn weigh(&self, shards: &[&Shard], now: Time) -> Vec<Vec<f32>> {
         let is_usual = *self == Self::default();
         let earlier: Vec<&&Shard> = shards.iter().filter(|shard| shard.is_past).collect();
         let weigh = |shard: &&Shard| {

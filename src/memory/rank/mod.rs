@@ -4,6 +4,7 @@
 //! each over the searched namespaces. Stage two takes the best and weighs what surrounds them:
 //! their neighbours, their subject, the atom's own standing, and newer statements that rival them.
 
+mod breakdown;
 mod filter;
 mod keywords;
 mod rivals;
@@ -17,10 +18,11 @@ use std::sync::Arc;
 
 use super::fields::Time;
 use super::index::{Entry, Probe, Shard, Slot};
+pub use breakdown::{Breakdown, Signal};
 pub use filter::Filter;
 use keywords::Keywords;
 pub(super) use keywords::rarity;
-use spread::Spread;
+use spread::{Spread, Standardiser};
 
 pub(super) struct Ranking<'a> {
     pub query: &'a str,
@@ -47,6 +49,8 @@ pub(super) struct Weights {
 pub(super) struct Hit {
     pub entry: Arc<Entry>,
     pub score: f32,
+    /// Of the score as the ranker gave it.
+    pub breakdown: Breakdown,
     pub semantic: f32,
     pub lexical: f32,
     pub recency: f32,
@@ -62,6 +66,7 @@ impl Hit {
         Self {
             entry,
             score,
+            breakdown: Breakdown::default(),
             semantic: 0.0,
             lexical: 0.0,
             recency: 0.0,
@@ -133,7 +138,8 @@ pub(super) fn rank(shards: &[&Shard], ranking: &Ranking) -> Vec<Hit> {
             timely: Vec::new(),
         })
         .collect();
-    standardise(&mut scored, &keywords, weights, probe.is_some());
+    let blend = Blend::over(&scored, &keywords, weights, probe.is_some());
+    scored.iter_mut().for_each(|shard| blend.apply(shard));
     if let Some(period) = ranking
         .filter
         .period_in(ranking.query)
@@ -146,25 +152,55 @@ pub(super) fn rank(shards: &[&Shard], ranking: &Ranking) -> Vec<Hit> {
         );
     }
     let shortlist = best_places(&scored, (2 * ranking.limit).max(120));
-    second_stage::rerank(&scored, &shortlist, &keywords, ranking)
+    second_stage::rerank(&scored, &shortlist, &keywords, &blend, ranking)
 }
 
-fn standardise(scored: &mut [Scored], keywords: &Keywords, weights: &Weights, has_vector: bool) {
-    let mut lexical = Spread::among_strangers(0.0, 0.0);
-    let mut semantic = Spread::among_strangers(weights.relevance_floor - 0.15, 0.1);
-    for shard in scored.iter() {
-        lexical.add(&shard.keywords.scores, &shard.weights);
-        semantic.add(&shard.cosines, &shard.weights);
+/// Turns a keyword score and a cosine into weighted standard scores.
+struct Blend {
+    lexical: Standardiser,
+    semantic: Standardiser,
+    lexical_share: f32,
+    semantic_share: f32,
+}
+
+impl Blend {
+    fn over(scored: &[Scored], keywords: &Keywords, weights: &Weights, has_vector: bool) -> Self {
+        let mut lexical = Spread::among_strangers(0.0, 0.0);
+        let mut semantic = Spread::among_strangers(weights.relevance_floor - 0.15, 0.1);
+        for shard in scored {
+            lexical.add(&shard.keywords.scores, &shard.weights);
+            semantic.add(&shard.cosines, &shard.weights);
+        }
+        let (semantic_share, lexical_share) = match has_vector {
+            true => (weights.semantic, weights.lexical),
+            false => (0.0, 1.0),
+        };
+        let scale = 2.0 / (semantic_share + lexical_share);
+        Self {
+            // Without this floor, any stray word that few atoms share would count as a perfect match.
+            lexical: lexical.standardiser(keywords.full_score() / 20.0),
+            semantic: semantic.standardiser(0.01),
+            lexical_share: scale * lexical_share,
+            semantic_share: scale * semantic_share,
+        }
     }
-    // Without this floor, any stray word that few atoms share would count as a perfect match.
-    let lexical = lexical.standardiser(keywords.full_score() / 20.0);
-    let semantic = semantic.standardiser(0.01);
-    let (semantic_share, lexical_share) = match has_vector {
-        true => (weights.semantic, weights.lexical),
-        false => (0.0, 1.0),
-    };
-    let scale = 2.0 / (semantic_share + lexical_share);
-    for shard in scored {
+
+    /// What the words and the meaning each give. An atom that awaits its vector is judged by its words alone.
+    fn parts(&self, keyword: f32, cosine: f32) -> (f32, f32) {
+        let by_words = self.lexical.of(keyword);
+        match cosine.is_finite() {
+            true => (
+                self.lexical_share * by_words,
+                self.semantic_share * self.semantic.of(cosine),
+            ),
+            false => (
+                self.lexical_share * by_words + self.semantic_share * by_words.min(4.0),
+                0.0,
+            ),
+        }
+    }
+
+    fn apply(&self, shard: &mut Scored) {
         let cosines = shard.cosines.iter().chain(std::iter::repeat(&f32::NAN));
         let signals = shard
             .keywords
@@ -173,16 +209,9 @@ fn standardise(scored: &mut [Scored], keywords: &Keywords, weights: &Weights, ha
             .zip(cosines)
             .zip(&shard.weights);
         let base = signals.map(|((keyword, cosine), allowed)| {
-            let by_words = lexical(*keyword);
-            // An atom that awaits its vector is judged by its words alone.
-            let by_meaning = if cosine.is_finite() {
-                semantic(*cosine)
-            } else {
-                by_words.min(4.0)
-            };
-            let sum = scale * (lexical_share * by_words + semantic_share * by_meaning);
+            let (by_words, by_meaning) = self.parts(*keyword, *cosine);
             if *allowed > 0.0 {
-                sum
+                by_words + by_meaning
             } else {
                 f32::NEG_INFINITY
             }

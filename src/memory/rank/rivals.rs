@@ -3,7 +3,7 @@
 //! Nothing is hidden here, so a wrong guess costs one place in the order and no more.
 
 use super::second_stage::Candidate;
-use super::{Ranking, Scored};
+use super::{Ranking, Scored, Signal};
 use crate::text::lexicon::{self, WordSet, word_set};
 use crate::text::terms::{self, Role};
 
@@ -234,6 +234,10 @@ pub(super) fn put_newer_first(candidates: &mut [Candidate], scored: &[Scored], r
     }
     for (new, ahead) in lifts {
         let rival = &mut candidates[new];
+        rival
+            .hit
+            .breakdown
+            .add(Signal::Newer, (ahead - rival.hit.score).max(0.0));
         (rival.hit.score, rival.is_relevant) = (rival.hit.score.max(ahead), true);
     }
 }

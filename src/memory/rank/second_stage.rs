@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use foldhash::{HashMap, HashSet};
 
 use super::keywords::Keywords;
-use super::{Hit, Place, Ranking, Scored, by_score, rivals};
+use super::{Blend, Breakdown, Hit, Place, Ranking, Scored, Signal, by_score, rivals};
 use crate::memory::index::{Entry, Slot};
 
 // The shares of its neighbours' scores that an atom gains, nearest first.
@@ -66,6 +66,21 @@ impl Scored<'_> {
         base.max(0.0) + 0.1 * base.min(0.0).exp()
     }
 
+    /// Divides `amount` among the signals of the first-stage score.
+    fn apportion(&self, slot: Slot, blend: &Blend, amount: f32) -> Breakdown {
+        let (words, meaning) = blend.parts(
+            self.keywords.scores[slot as usize],
+            self.cosine(slot).unwrap_or(f32::NAN),
+        );
+        let date = self.base[slot as usize] - (words + meaning);
+        let mut breakdown = Breakdown::default();
+        breakdown.add(Signal::Words, words.max(1e-6));
+        breakdown.add(Signal::Meaning, meaning.max(0.0));
+        breakdown.add(Signal::Date, date.max(0.0));
+        breakdown.scale(amount / breakdown.total());
+        breakdown
+    }
+
     fn asks(&self, slot: Slot) -> bool {
         self.shard.glances[slot as usize].asks
     }
@@ -100,6 +115,7 @@ pub(super) fn rerank(
     scored: &[Scored],
     shortlist: &[Place],
     keywords: &Keywords,
+    blend: &Blend,
     ranking: &Ranking,
 ) -> Vec<Hit> {
     // A search by meaning alone promises nearest vectors, so no neighbour or keyword moves them.
@@ -157,6 +173,9 @@ pub(super) fn rerank(
             score = in_context + FROM_THREAD_BEST * best.unwrap_or(shard.strength(slot));
             is_relevant |= answers;
         }
+        let own = score.min((1.0 + FROM_THREAD_BEST) * shard.strength(slot));
+        let mut breakdown = shard.apportion(slot, blend, own);
+        breakdown.add(Signal::Context, score - own);
         let glance = shard.shard.glances[slot as usize];
         if glance.subject.is_some_and(|it| {
             named
@@ -164,15 +183,18 @@ pub(super) fn rerank(
                 .or_insert_with(|| named_in(shard))
                 .contains(&it)
         }) {
-            score += (SUBJECT_GAIN * score + SUBJECT_BONUS)
-                * if glance.labelled {
-                    1.0
-                } else {
-                    UNLABELLED_SHARE
-                };
+            let certainty = if glance.labelled {
+                1.0
+            } else {
+                UNLABELLED_SHARE
+            };
+            breakdown.add(
+                Signal::Subject,
+                (SUBJECT_GAIN * score + SUBJECT_BONUS) * certainty,
+            );
         }
         let mut hit = Hit::unscored(Arc::clone(entry), ranking);
-        hit.score = score;
+        (hit.score, hit.breakdown) = (breakdown.total(), breakdown);
         hit.semantic = shard.cosine(slot).unwrap_or(0.0).clamp(0.0, 1.0);
         hit.lexical =
             (shard.keywords.scores[slot as usize] / keywords.full_score().max(1e-6)).min(1.0);
@@ -205,6 +227,7 @@ impl Hit {
                 .exp(),
             access: entry.access_signal(ranking.now),
             score: 0.0,
+            breakdown: Breakdown::default(),
             semantic: 0.0,
             lexical: 0.0,
             relation: None,
@@ -232,12 +255,26 @@ fn add_standing(candidates: &mut [Candidate], ranking: &Ranking) {
     for Candidate { hit, .. } in candidates {
         let ranks =
             reciprocal_rank(&by_meaning, hit.semantic) + reciprocal_rank(&by_words, hit.lexical);
-        hit.score = hit.score / best
-            + RANK_WEIGHT * (30.0 * ranks).min(1.0)
-            + IMPORTANCE_WEIGHT * hit.entry.importance as f32
-            + CONFIDENCE_WEIGHT * hit.entry.confidence as f32
-            + RECENCY_WEIGHT * hit.recency
-            + ranking.weights.access * hit.access
-            + ranking.weights.feedback * hit.entry.feedback;
+        hit.breakdown.scale(best.recip());
+        for (signal, amount) in [
+            (Signal::Rank, RANK_WEIGHT * (30.0 * ranks).min(1.0)),
+            (
+                Signal::Importance,
+                IMPORTANCE_WEIGHT * hit.entry.importance as f32,
+            ),
+            (
+                Signal::Confidence,
+                CONFIDENCE_WEIGHT * hit.entry.confidence as f32,
+            ),
+            (Signal::Recency, RECENCY_WEIGHT * hit.recency),
+            (Signal::Use, ranking.weights.access * hit.access),
+            (
+                Signal::Feedback,
+                ranking.weights.feedback * hit.entry.feedback,
+            ),
+        ] {
+            hit.breakdown.add(signal, amount);
+        }
+        hit.score = hit.breakdown.total();
     }
 }

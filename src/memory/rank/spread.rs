@@ -33,13 +33,23 @@ impl Spread {
         }
     }
 
-    pub fn standardiser(&self, least_deviation: f32) -> impl Fn(f32) -> f32 + use<> {
+    pub fn standardiser(&self, least_deviation: f32) -> Standardiser {
         let mean = self.sum / self.count;
         let deviation = (self.squares / self.count - mean * mean).max(0.0).sqrt() as f32;
-        let (mean, scale) = (
-            mean as f32,
-            deviation.max(least_deviation).max(1e-6).recip(),
-        );
-        move |value| (value - mean) * scale
+        Standardiser {
+            mean: mean as f32,
+            scale: deviation.max(least_deviation).max(1e-6).recip(),
+        }
+    }
+}
+
+pub(super) struct Standardiser {
+    mean: f32,
+    scale: f32,
+}
+
+impl Standardiser {
+    pub fn of(&self, value: f32) -> f32 {
+        (value - self.mean) * self.scale
     }
 }

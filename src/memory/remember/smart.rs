@@ -147,8 +147,17 @@ impl Smart {
         self.counters.avoided_read_path.fetch_add(1, Relaxed);
     }
 
+    /// Calls, and estimated input tokens.
+    pub async fn spent_today(&self, pool: &PgPool) -> sqlx::Result<(i64, i64)> {
+        budget::spent_today(pool, ACCOUNT).await
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.model.is_some()
+    }
+
     pub async fn state(&self, pool: &PgPool) -> sqlx::Result<Value> {
-        let (calls, tokens) = budget::spent_today(pool, ACCOUNT).await?;
+        let (calls, tokens) = self.spent_today(pool).await?;
         let mut state = json!({
             "enabled": self.model.is_some(),
             "mode": self.settings.enabled.show(),

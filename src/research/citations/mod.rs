@@ -10,6 +10,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::sources::Source;
+use crate::text::terms::content_stems;
 use crate::text::{canonical, figures};
 pub use draft::{Correction, Draft};
 
@@ -60,6 +61,20 @@ impl Finding {
         }
         Some(finding)
     }
+}
+
+/// Of a source's findings, the one that a sentence most likely rests on.
+pub fn backing<'a>(findings: &'a [Finding], source: usize, sentence: &str) -> Option<&'a Finding> {
+    let said = content_stems(sentence);
+    let fit = |finding: &&Finding| {
+        let held = content_stems(&format!("{} {}", finding.content, finding.quote));
+        let shared = said.iter().filter(|stem| held.contains(stem)).count();
+        std::cmp::Reverse((shared, std::cmp::Reverse(held.len())))
+    };
+    findings
+        .iter()
+        .filter(|it| it.source == source)
+        .min_by_key(fit)
 }
 
 /// Where `text` holds `quote`, allowing for the case, quotation marks and dashes that models change.

@@ -10,7 +10,7 @@ use super::parts::Part;
 use super::topic::MEMORY;
 use super::{Job, searchable};
 use crate::research::citations::{Finding, fault};
-use crate::research::views::{FailedTopic, Phase};
+use crate::research::views::{FailedTopic, Phase, Topic, TopicState};
 use crate::text::size::prefix;
 use crate::text::terms::content_stems;
 
@@ -132,18 +132,29 @@ impl Job {
         iteration: usize,
         topics: &[String],
     ) {
-        let sources_before = {
+        let (sources_before, first) = {
             let mut notebook = self.notebook();
             (notebook.progress.iteration, notebook.digested_in_iteration) = (iteration, 0);
             notebook.progress.sub_queries_total += topics.len();
-            notebook.library.all().len()
+            let first = notebook.progress.topics.len();
+            let opened = topics.iter().map(|query| Topic {
+                iteration,
+                query: prefix(query, 200).to_owned(),
+                state: TopicState::Open,
+            });
+            notebook.progress.topics.extend(opened);
+            (notebook.library.all().len(), first)
         };
         self.enter(Phase::Gathering).await;
         let researcher = |(number, topic): (usize, &String)| {
             let (job, topic) = (Arc::clone(self), topic.clone());
             move |beat: Heartbeat| async move {
                 let done = job.research_topic(&beat, (iteration, number), &topic).await;
-                done.inspect(|()| job.notebook().progress.sub_queries_completed += 1)
+                done.inspect(|()| {
+                    let progress = &mut job.notebook().progress;
+                    progress.sub_queries_completed += 1;
+                    progress.topics[first + number].state = TopicState::Done;
+                })
             }
         };
         let researchers: Vec<_> = topics.iter().enumerate().map(researcher).collect();
@@ -159,7 +170,9 @@ impl Job {
                     query: query.clone(),
                     error,
                 };
-                self.notebook().progress.failed_sub_queries.push(failed);
+                let progress = &mut self.notebook().progress;
+                progress.failed_sub_queries.push(failed);
+                progress.topics[first + number].state = TopicState::Failed;
             }
         }
         let added = self.notebook().library.all().len() - sources_before;

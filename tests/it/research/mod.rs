@@ -25,7 +25,7 @@ pub fn home_with(stand_in: &StandIn, settings: &str) -> Home {
     home
 }
 
-async fn with_model(settings: &str) -> (StandIn, Home) {
+pub async fn with_model(settings: &str) -> (StandIn, Home) {
     let stand_in = StandIn::start().await.unwrap();
     let home = home_with(&stand_in, settings).with(&[(
         "FOUNDRY_MCP_RESEARCH_DEFAULT_PROVIDER",
@@ -55,7 +55,7 @@ pub async fn begin(server: &Http, mut arguments: Value) -> Value {
     data(server, "deep-research", arguments).await["research_id"].take()
 }
 
-async fn ended(server: &Http, id: &Value) -> Value {
+pub async fn ended(server: &Http, id: &Value) -> Value {
     data(
         server,
         "deep-research-status",

@@ -214,6 +214,20 @@ impl Finder<'_> {
         nearest("embedding <=> $5").fetch_all(&self.rows.pool).await
     }
 
+    pub async fn latest(&self, most: usize) -> sqlx::Result<Vec<Uuid>> {
+        let latest = sqlx::query_scalar(concat!(
+            "SELECT id FROM atoms WHERE namespace = $1 AND ",
+            admitted!(),
+            " ORDER BY created_at DESC, coalesce(sequence, 0) DESC, id DESC LIMIT $3"
+        ));
+        latest
+            .bind(self.namespace)
+            .bind(self.filter)
+            .bind(most as i64)
+            .fetch_all(&self.rows.pool)
+            .await
+    }
+
     pub async fn by_period(&self, period: Period) -> sqlx::Result<Vec<Uuid>> {
         let latest = sqlx::query_scalar(concat!(
             "SELECT atom_id FROM (

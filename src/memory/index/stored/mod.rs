@@ -24,6 +24,9 @@ const SMALL: i64 = 200;
 const SAMPLE: i64 = 150;
 /// From each list, the candidates whose neighbours and relations are fetched too.
 const SEEDS: usize = 30;
+const BY_IDS: &str = select_entries!(
+    "unnest($5::uuid[]) AS wanted (id) JOIN atoms USING (id) WHERE namespace IS NOT DISTINCT FROM $4"
+);
 
 pub struct Wanted<'a> {
     /// The query and its parts, and their vectors if there are any.
@@ -128,9 +131,6 @@ pub async fn draw(
         .chain(sampling.sampled.iter().copied())
         .collect();
     ids.sort_unstable();
-    let fetch = select_entries!(
-        "unnest($5::uuid[]) AS wanted (id) JOIN atoms USING (id) WHERE namespace IS NOT DISTINCT FROM $4"
-    );
     let gaps = sqlx::query_scalar(
         "SELECT atom_id FROM atom_terms AS later WHERE atom_id = ANY($1) AND thread IS NOT NULL AND (
              SELECT atom_id FROM atom_terms WHERE namespace = later.namespace AND thread = later.thread
@@ -138,10 +138,29 @@ pub async fn draw(
              ORDER BY created_at DESC, sequence DESC, atom_id DESC LIMIT 1
          ) <> ALL($1)",
     );
-    let loading = rows.load(rows.query(fetch, namespace).bind(&ids), &mut shard);
+    let loading = rows.load(rows.query(BY_IDS, namespace).bind(&ids), &mut shard);
     let ((), gaps): ((), Vec<Uuid>) =
         tokio::try_join!(loading, gaps.bind(&ids).fetch_all(&rows.pool))?;
     sampling.after_gap = gaps.into_iter().collect();
     shard.sampling = Some(sampling);
+    Ok(shard)
+}
+
+pub async fn latest(
+    rows: &Rows,
+    namespace: &str,
+    filter: &Filter,
+    most: usize,
+) -> sqlx::Result<Shard> {
+    let ids = Finder {
+        rows,
+        namespace,
+        filter: Json(filter),
+    }
+    .latest(most)
+    .await?;
+    let mut shard = Shard::new(namespace);
+    rows.load(rows.query(BY_IDS, namespace).bind(ids), &mut shard)
+        .await?;
     Ok(shard)
 }

@@ -1,0 +1,58 @@
+//! The parts of a score, which add up to it.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Signal {
+    Words,
+    Meaning,
+    Date,
+    /// The atoms written around it.
+    Context,
+    Subject,
+    /// Its places in the lists by words and by meaning.
+    Rank,
+    Importance,
+    Confidence,
+    Recency,
+    Use,
+    Feedback,
+    /// It was lifted above a statement that it outdates.
+    Newer,
+}
+
+impl Signal {
+    const ALL: [Self; 12] = [
+        Self::Words,
+        Self::Meaning,
+        Self::Date,
+        Self::Context,
+        Self::Subject,
+        Self::Rank,
+        Self::Importance,
+        Self::Confidence,
+        Self::Recency,
+        Self::Use,
+        Self::Feedback,
+        Self::Newer,
+    ];
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Breakdown([f32; Signal::ALL.len()]);
+
+impl Breakdown {
+    pub fn total(&self) -> f32 {
+        self.0.iter().sum()
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = (Signal, f32)> + use<> {
+        Signal::ALL.into_iter().zip(self.0)
+    }
+
+    pub(super) fn add(&mut self, signal: Signal, amount: f32) {
+        self.0[signal as usize] += amount;
+    }
+
+    pub(super) fn scale(&mut self, factor: f32) {
+        self.0.iter_mut().for_each(|part| *part *= factor);
+    }
+}
