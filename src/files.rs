@@ -33,7 +33,10 @@ pub fn open_private(path: &Path) -> anyhow::Result<File> {
 
 /// Waits for an exclusive lock, which lasts until the file is dropped or the process ends.
 pub async fn lock(path: &Path) -> anyhow::Result<File> {
-    let file = open_private(path)?;
+    wait_for_lock(open_private(path)?).await
+}
+
+pub async fn wait_for_lock(file: File) -> anyhow::Result<File> {
     Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
 }
 

@@ -7,6 +7,7 @@ pub mod auth;
 pub mod change;
 pub mod cli;
 pub mod config;
+pub mod count;
 mod crypto;
 pub mod db;
 mod files;
@@ -20,6 +21,7 @@ pub mod research;
 mod sync;
 mod telemetry;
 pub mod text;
+pub mod time;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

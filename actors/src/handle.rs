@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ractor::{ActorRef, Message};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
 /// Why a message was not delivered or not answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -77,6 +77,17 @@ impl<M: Message> Handle<M> {
             .and_then(|cost| Arc::clone(room).try_acquire_many_owned(cost).ok())
             .ok_or(Refusal::Overloaded(self.name))?;
         self.send(message(permit))
+    }
+
+    /// Sends a message that holds one permit of `room`, and waits for its reply.
+    pub async fn ask<T>(
+        &self,
+        room: &Arc<Semaphore>,
+        message: impl FnOnce(oneshot::Sender<T>, OwnedSemaphorePermit) -> M,
+    ) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.send_within(room, 1, |permit| message(reply, permit))?;
+        answer.await.map_err(|_| self.restarting())
     }
 
     /// What a caller reports when the actor dropped its reply.

@@ -165,11 +165,8 @@ impl<S: Store + Clone> Tracker<S> {
     }
 
     pub async fn ask(&self, store: &S, request: Request) -> Result<Vec<Lease>, Denied> {
-        let (reply, answer) = oneshot::channel();
-        self.handle.send_within(&self.room, 1, |permit| {
-            Message::Ask(store.clone(), request, reply, permit)
-        })?;
-        answer.await.map_err(|_| self.handle.restarting())?
+        let message = |reply, permit| Message::Ask(store.clone(), request, reply, permit);
+        self.handle.ask(&self.room, message).await?
     }
 
     pub async fn grant(&self, store: &S, claim: Claim) -> Result<Lease, Denied> {

@@ -73,11 +73,8 @@ impl<B: Books> Ledger<B> {
 
     /// The call may be made only if this succeeds.
     pub async fn reserve(&self, claim: B::Claim) -> Result<B::Receipt, Declined> {
-        let (reply, answer) = oneshot::channel();
-        self.handle.send_within(&self.room, 1, |permit| {
-            Message::Reserve(claim, reply, permit)
-        })?;
-        answer.await.map_err(|_| self.handle.restarting())?
+        let message = |reply, permit| Message::Reserve(claim, reply, permit);
+        self.handle.ask(&self.room, message).await?
     }
 
     /// Needs no permit, since each reservation is settled at most once.

@@ -36,7 +36,7 @@ impl Keys {
     pub fn load(config: &Config) -> anyhow::Result<Self> {
         let auth = &config.auth;
         let (mut admin_key, mut admin_file) = (auth.admin_key.clone(), None);
-        if admin_key.is_none() && auth.api_keys.is_empty() {
+        if !auth.has_admin_key() {
             let stored = key_file(config).and_then(|file| Ok((read_or_make(&file)?, file)));
             match stored {
                 Ok((key, file)) => (admin_key, admin_file) = (Some(key), Some(file)),

@@ -5,5 +5,6 @@ mod keys;
 pub mod oauth;
 pub mod sessions;
 
-pub use grants::{Denied, Grants, Namespaces};
+pub use crate::config::Namespaces;
+pub use grants::{Denied, Grants};
 pub use keys::{Key, Keys, check_keyless, key_file, stdio_grants};

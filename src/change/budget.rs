@@ -116,6 +116,28 @@ impl Windows {
 }
 
 impl Project {
+    /// Tokens from the provider's cache are left out, as they are of a transcript.
+    pub(super) fn charge_review(
+        &self,
+        id: &str,
+        usage: crate::providers::generation::Usage,
+        requests: u32,
+    ) -> anyhow::Result<()> {
+        let tokens = u64::from(usage.input_tokens.saturating_sub(usage.cached_tokens))
+            + u64::from(usage.output_tokens);
+        if tokens > 0 {
+            self.charge(
+                id,
+                "reviewers",
+                Spent {
+                    tokens: Some(tokens),
+                    requests: Some(requests.into()),
+                },
+            )?;
+        }
+        Ok(())
+    }
+
     pub(super) fn account(&self, id: &str) -> anyhow::Result<Account> {
         Ok(read_json::<Books>(&self.state(FILE))?
             .and_then(|mut books| books.changes.remove(id))

@@ -163,10 +163,7 @@ impl Project {
     /// The default reviewer must be ready. A fallback that is not gets a warning.
     async fn check_reviewers(&self, faults: &mut Faults) {
         let policy = &self.policy.review;
-        for name in [&policy.default_reviewer]
-            .into_iter()
-            .chain(&policy.fallback_reviewers)
-        {
+        for name in policy.in_order() {
             let Some(reviewer) = policy.reviewers.get(&**name) else {
                 continue;
             };

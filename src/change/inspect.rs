@@ -193,7 +193,7 @@ impl Project {
             "rule": if models.routing { "An escalated or high-risk change gets deep. Other tasks get the tier that they ask for, or that lists their kind." } else { "Every task gets standard, unless it asks for another tier." },
             "tiers": Map::from_iter([Tier::Fast, Tier::Standard, Tier::Deep].map(tier)),
             "escalation": policy.escalation,
-            "reviewers": Vec::from_iter([&policy.review.default_reviewer].into_iter().chain(&policy.review.fallback_reviewers)),
+            "reviewers": Vec::from_iter(policy.review.in_order()),
             "review": Map::from_iter([ReviewTier::Low, ReviewTier::Medium, ReviewTier::High].map(review)),
         })
     }

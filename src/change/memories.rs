@@ -10,10 +10,11 @@ use super::Project;
 use super::plan::Plan;
 use super::plan::tasks::Task;
 use crate::auth::Grants;
+use crate::count::Count;
 use crate::memory::Memory;
 use crate::memory::context::Listing;
 use crate::memory::create::NewAtom;
-use crate::memory::fields::{Content, Count, Namespace, Object, Query, Tags};
+use crate::memory::fields::{Content, Namespace, Object, Query, Tags};
 use crate::memory::search::Search;
 use crate::text::size::{Cost, prefix};
 
@@ -68,6 +69,8 @@ impl Project {
                 Content::new(format!("{}: {text}", plan.title))?,
                 self.namespace()?,
             );
+            // The same decision may be there, forgotten by an undo.
+            atom.dedupe = crate::memory::create::Dedupe::Replace;
             atom.tags = Tags::new(vec!["decision".to_owned()])?;
             atom.source = Object::from_json(json!({"type": "change", "change": plan.id}))?;
             Ok::<_, String>(atom)

@@ -17,7 +17,9 @@ mod land;
 mod leases;
 mod memories;
 mod openspec;
+mod order;
 mod packet;
+mod paths;
 pub mod plan;
 pub mod policy;
 mod project;
@@ -31,6 +33,7 @@ pub mod seal;
 mod shell;
 pub mod state;
 mod transcript;
+mod work;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -52,6 +55,7 @@ use crate::auth::{Denied, Grants};
 use crate::config::{Config, Posture};
 use crate::crypto;
 use crate::providers::models::Models;
+use crate::text::quoted;
 
 /// Which folders a caller can name when no workspace roots are configured.
 pub enum Reach {
@@ -223,8 +227,4 @@ pub fn yaml(value: &impl Serialize) -> String {
     let options =
         serde_saphyr::ser_options! { folded_wrap_chars: 1 << 20, min_fold_chars: 1 << 20 };
     serde_saphyr::to_string_with_options(value, options).unwrap_or_else(|_| pretty(value))
-}
-
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
 }

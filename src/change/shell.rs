@@ -50,10 +50,23 @@ impl Ran {
             .rev()
             .nth(SHOWN_CHARACTERS)
             .map_or(0, |it| it.0);
-        self.output[start..]
-            .trim()
-            .replace(|it: char| it.is_control() && it != '\n' && it != '\t', "")
+        crate::text::printable(self.output[start..].trim())
     }
+}
+
+/// Where a command is to write its report. One from an earlier run is deleted, so that it cannot be believed.
+pub fn fresh_report(
+    folder: &Path,
+    name: Option<&Path>,
+) -> anyhow::Result<Option<std::path::PathBuf>> {
+    let report = name
+        .map(|it| crate::files::confined(folder, &folder.join(it)))
+        .transpose()?;
+    report
+        .iter()
+        .filter(|it| it.is_file())
+        .try_for_each(|it| crate::files::remove(it))?;
+    Ok(report)
 }
 
 pub fn words(line: &str) -> Vec<String> {
@@ -114,4 +127,65 @@ pub async fn run(command: Command, log: &Path, limit: Duration) -> anyhow::Resul
         end,
         output: String::from_utf8_lossy(&bytes).into_owned(),
     })
+}
+
+/// Whether a shell command succeeds whatever the code does.
+pub fn cannot_fail(command: &str) -> bool {
+    let words = shlex::split(&command.replace(';', " ; ")).unwrap_or_default();
+    let is_idle = |pipeline: &[String]| {
+        let last = pipeline.rsplit(|it| it == "|").next().unwrap_or_default();
+        let is_piped = last.len() < pipeline.len();
+        match Vec::from_iter(last.iter().map(|it| it.rsplit('/').next().unwrap_or(it)))[..] {
+            _ if is_piped && command.contains("pipefail") => false,
+            [] | ["exit"] | ["exit", "0"] | ["ls"] | [.., "&"] => true,
+            ["sh" | "bash", "-c", _] => cannot_fail(&last[2]),
+            ["tail" | "head" | "tee" | "cat" | "sort" | "wc", ..] => is_piped,
+            [program, ..] => {
+                ["true", ":", "echo", "printf", "sleep", "pwd", "cd"].contains(&program)
+            }
+        }
+    };
+    let last = words
+        .rsplit(|it| it == ";" || it == "||")
+        .find(|it| !it.is_empty())
+        .unwrap_or_default();
+    let can_leave_early = words.iter().any(|it| it == "exit" || it == "set")
+        && last.len() < words.len()
+        && !words.ends_with(&["exit".into(), "0".into()]);
+    let is_understood = !words.is_empty() || command.trim().is_empty();
+    is_understood && !can_leave_early && last.split(|it| it == "&&").all(is_idle)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_that_cannot_fail_are_known() {
+        for idle in [
+            "true",
+            "/bin/true",
+            ":",
+            "echo ok",
+            "exit 0",
+            "cargo test || true",
+            "make; echo done",
+            "echo a && true",
+            "sh -c 'true'",
+            "cd a && pytest 2>&1 | tail -5",
+            "pytest &",
+        ] {
+            assert!(cannot_fail(idle), "{idle}");
+        }
+        for real in [
+            "cargo test",
+            "echo a | grep b",
+            "make && echo ok",
+            "make || exit 1",
+            "set -e; make; echo ok",
+            "python -c 'a(); print(1)'",
+        ] {
+            assert!(!cannot_fail(real), "{real}");
+        }
+    }
 }

@@ -13,6 +13,7 @@ use super::policy::{Role, Trigger, words};
 use super::project::read_json;
 use super::review::Circuit;
 use super::sandbox::Sandbox;
+use super::work::Work;
 
 const VERSION: u32 = 1;
 
@@ -107,6 +108,17 @@ pub struct Waiver {
     pub decision_ref: String,
     /// It holds only for this workspace and contract.
     pub bound_to: String,
+}
+
+impl State {
+    /// The roles that have yet to approve the change as it now is. None if nobody has approved that.
+    pub fn missing_roles(&self, work: &Work) -> Option<BTreeSet<Role>> {
+        let approval = self
+            .approval
+            .as_ref()
+            .filter(|it| it.digest == work.plan.content_digest())?;
+        Some(&work.route.roles - &approval.roles)
+    }
 }
 
 impl Project {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::print;
 use crate::auth;
 use crate::config::{Config, Loaded};
+use crate::text::quoted;
 
 const KEY_VARIABLE: &str = "FOUNDATION_ADMIN_KEY";
 
@@ -66,9 +67,11 @@ impl Connect {
             .iter()
             .filter(|it| it.origin.starts_with('$'))
         {
-            let is_for_http = setting.key.starts_with("auth.")
-                || setting.key.starts_with("oauth.")
-                || (setting.key.starts_with("server.") && !setting.key.contains("tool"));
+            let is_for_http = match setting.key.split_once('.') {
+                Some(("auth", key)) => key != "gate_secret" && !loaded.config.auth.require_auth,
+                Some(("server", key)) => !key.contains("tool") && key != "max_request_bytes",
+                other => other.is_some_and(|(section, _)| section == "oauth"),
+            };
             if setting.hidden && !is_for_http {
                 eprintln!(
                     "{} is secret and is left out: set {} in ~/.foundry-mcp.toml so that the client's process has it.",
@@ -137,9 +140,9 @@ impl Connect {
                 json!({"httpUrl": url, "headers": bearer(format!("${{{KEY_VARIABLE}}}"))}),
             ),
         };
-        match config.auth.admin_key {
-            Some(_) => eprintln!("Start the client with your admin key in {KEY_VARIABLE}.\n"),
-            None => {
+        match config.auth.has_admin_key() {
+            true => eprintln!("Start the client with your admin key in {KEY_VARIABLE}.\n"),
+            false => {
                 let file = quoted(&auth::key_file(config)?.display().to_string());
                 eprintln!(
                     "Add this to your shell's profile:\n\nexport {KEY_VARIABLE}=\"$(cat {file})\"\n"
@@ -152,8 +155,4 @@ impl Connect {
 
 fn servers_json(server: Value) -> String {
     format!("{:#}", json!({"mcpServers": {"foundation": server}}))
-}
-
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).map_or_else(|_| word.to_owned(), String::from)
 }

@@ -9,7 +9,7 @@ use super::{print, with_app};
 use crate::app::App;
 use crate::auth;
 use crate::config::{Config, Loaded};
-use crate::db::migrate;
+use crate::db::Facts;
 
 #[derive(Default)]
 struct Findings {
@@ -66,7 +66,14 @@ pub async fn run(loaded: anyhow::Result<Loaded>) -> anyhow::Result<()> {
 
 fn check_key(config: &Config, findings: &mut Findings) {
     let file = auth::key_file(config).unwrap_or_default();
-    match (&config.auth.admin_key, file.metadata()) {
+    match (
+        config
+            .auth
+            .admin_key
+            .as_ref()
+            .or(config.auth.api_keys.first()),
+        file.metadata(),
+    ) {
         (Some(key), _) if config.auth.read_only_key.as_ref() == Some(key) => {
             findings.fail(
                 "key",
@@ -112,19 +119,18 @@ async fn check_port(config: &Config, findings: &mut Findings) {
 }
 
 async fn check_database(app: &App, findings: &mut Findings) -> anyhow::Result<()> {
-    let (server, pgvector, durable, atoms): (String, String, bool, i64) = sqlx::query_as(
-        "SELECT current_setting('server_version'), (SELECT extversion FROM pg_extension WHERE extname = 'vector'),
-             current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off',
-             (SELECT count(*) FROM atoms)",
-    )
-    .fetch_one(&app.database.pool)
-    .await?;
-    let schema = migrate::version(&mut *app.database.pool.acquire().await?).await?;
+    let Facts {
+        server,
+        pgvector,
+        is_durable,
+        atoms,
+        schema,
+    } = app.database.facts().await?;
     findings.ok(
         "database",
         format!("PostgreSQL {server}, pgvector {pgvector}, schema {schema}, {atoms} atoms"),
     );
-    if !durable {
+    if !is_durable {
         findings.warn(
             "database",
             "a crash can lose acknowledged writes; turn on fsync and synchronous_commit",

@@ -10,13 +10,15 @@ use uuid::Uuid;
 use super::{print, print_json, with_app};
 use crate::auth::Grants;
 use crate::config::Config;
+use crate::count::Count;
 use crate::memory::backfill::Lacking;
 use crate::memory::context::Listing;
-use crate::memory::fields::{Content, Count, Namespace, Query, Time, parse_moment};
+use crate::memory::fields::{Content, Namespace, Query};
 use crate::memory::remember::{self, Action, Report};
 use crate::memory::search::{Filter, Search};
 use crate::progress;
 use crate::text::size::Cost;
+use crate::time::{Time, parse_moment};
 
 #[derive(Args)]
 pub struct Remember {
@@ -123,12 +125,7 @@ impl Recall {
                 eprintln!("Nothing relevant is stored.");
                 return Ok(());
             }
-            // A memory's text must not be able to drive the terminal.
-            print(
-                found
-                    .context
-                    .replace(|it: char| it.is_control() && it != '\n' && it != '\t', ""),
-            )
+            print(crate::text::printable(&found.context))
         })
         .await
     }

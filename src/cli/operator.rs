@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use clap::Subcommand;
 use serde_json::json;
 
 use super::{print_json, with_app, with_database};
 use crate::auth::{Grants, Namespaces, oauth};
 use crate::config::{Config, Setting};
+use crate::count::Count;
 use crate::db::{Database, backup, migrate};
 use crate::memory::context::benchmark;
-use crate::memory::fields::{Count, Namespace};
+use crate::memory::fields::Namespace;
 use crate::memory::maintenance::consolidate::Scan;
 use crate::progress;
 
@@ -105,13 +106,6 @@ impl Operator {
 }
 
 async fn back_up(config: &Config, database: &Database, file: &Path) -> anyhow::Result<()> {
-    let exists = migrate::has_table(&mut *database.pool.acquire().await?, "atoms").await?;
-    // An empty backup must not take the place of a real one.
-    ensure!(
-        exists || !file.exists(),
-        "this database holds nothing of Foundation's, so {} was left alone",
-        file.display()
-    );
     let _shown = progress::spinner("Backing up");
     backup::back_up(config, database, file).await
 }
@@ -127,16 +121,11 @@ async fn restore(
     file: &Path,
     replace: bool,
 ) -> anyhow::Result<()> {
-    ensure!(
-        replace || !backup::holds_data(database).await?,
-        "this database is not empty. Back it up, then restore with --replace to discard what it holds"
-    );
     let shown = progress::spinner("Restoring");
-    backup::restore(config, database, file).await?;
+    backup::restore(config, database, file, replace).await?;
     let version = upgrade(database).await?;
     drop(shown);
-    let atoms: i64 = sqlx::query_scalar("SELECT count(*) FROM atoms")
-        .fetch_one(&database.pool)
-        .await?;
-    print_json(&json!({"restored": file, "atoms": atoms, "schemaVersion": version}))
+    print_json(
+        &json!({"restored": file, "atoms": database.facts().await?.atoms, "schemaVersion": version}),
+    )
 }

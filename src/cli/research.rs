@@ -11,7 +11,8 @@ use super::{print, print_json, with_app};
 use crate::app::App;
 use crate::auth::Grants;
 use crate::config::{Config, ModelSpec, Seconds, Setting};
-use crate::memory::fields::{Count, Namespace};
+use crate::count::Count;
+use crate::memory::fields::Namespace;
 use crate::providers::pages;
 use crate::research::Start;
 use crate::research::verify::Live;
@@ -130,7 +131,7 @@ impl Research {
                         .write_all(text.as_bytes())
                         .map_err(Into::into)
                         .and_then(|()| draft.finish())?,
-                    None => print(text.trim_end())?,
+                    None => print(crate::text::printable(text.trim_end()))?,
                 }
             }
             match status.task_status {

@@ -3,6 +3,7 @@
 
 mod autonomy;
 mod layers;
+mod namespaces;
 mod research;
 mod settings;
 mod values;
@@ -14,6 +15,7 @@ use etcetera::BaseStrategy;
 
 pub use autonomy::*;
 pub use layers::{Effective, Sources};
+pub use namespaces::Namespaces;
 pub use research::*;
 pub use settings::*;
 pub use values::*;
@@ -30,6 +32,17 @@ pub fn load(sources: &Sources) -> anyhow::Result<Loaded> {
     let config = Config::read(&mut layers);
     let (effective, mut warnings) = layers.finish()?;
     warnings.extend(config.autonomy_warnings());
+    let unnamed = config
+        .research
+        .tavily_country
+        .iter()
+        .filter(|it| it.english_name().is_none());
+    warnings.extend(unnamed.map(|it| {
+        format!(
+            "tavily_country is not applied, since Tavily's name for {} is not known",
+            it.0
+        )
+    }));
     Ok(Loaded {
         config,
         effective,
@@ -91,5 +104,12 @@ impl Server {
             || self.local_origin(),
             |url| url.origin().ascii_serialization(),
         )
+    }
+}
+
+impl Auth {
+    /// Without one, Foundation makes its own.
+    pub fn has_admin_key(&self) -> bool {
+        self.admin_key.is_some() || !self.api_keys.is_empty()
     }
 }

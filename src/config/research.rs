@@ -254,12 +254,6 @@ impl Setting for Country {
     }
 }
 
-pub(super) fn known_to_tavily(country: Country) -> Result<Country, String> {
-    country.english_name().map(|_| country).ok_or_else(|| {
-        "Foundation does not know Tavily's name for this country; leave it unset".to_owned()
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

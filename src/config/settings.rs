@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use url::Url;
 
+use super::Namespaces;
 use super::autonomy::{GatePolicy, Profile};
 use super::layers::Trust::{Always, Inside, Never, Only, UnlessSet};
 use super::layers::{Layers, Spec};
 use super::research::*;
 use super::values::*;
-use crate::auth::Namespaces;
 
 /// `key: Type = "default", env [VARIABLES], check f, project Trust;`
 ///
@@ -221,7 +221,7 @@ settings! {
         max_cli_processes: usize = "8", env [], check clamp(1..=256);
         lease_seconds: u64 = "10", env [], check clamp(1..=3600);
         per_provider_rate_limits: BTreeMap<SearchProvider, u32> = "", env [];
-        audit_verbosity: Verbosity = "full", env [];
+        audit_verbosity: Verbosity = "full", env [], project Only("minimal");
         deep_research_audit_artifacts: bool = "true", env [];
         deep_research_mode: ResearchMode = "general", env [], project Always;
         deep_research_providers: Vec<SearchProvider> = "", env [FOUNDRY_MCP_RESEARCH_PROVIDERS];
@@ -276,7 +276,7 @@ settings! {
         tavily_topic: TavilyTopic = "general", env [], project Always;
         tavily_news_days: Option<u32> = "", env [], check if_set(within(1..=365)), project Always;
         tavily_include_images: bool = "false", env [], project Always;
-        tavily_country: Option<Country> = "", env [], check if_set(known_to_tavily), project Always;
+        tavily_country: Option<Country> = "", env [], project Always;
         tavily_chunks_per_source: u32 = "3", env [], check within(1..=5), project Always;
         tavily_auto_parameters: bool = "false", env [], project Always;
         tavily_extract_depth: ExtractDepth = "basic", env [], project Always;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use url::Url;
 
-use crate::auth::Namespaces;
+use super::Namespaces;
 
 pub(super) const HIDDEN: &str = "hidden";
 

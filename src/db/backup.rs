@@ -87,6 +87,13 @@ fn check(name: &str, output: &std::process::Output) -> anyhow::Result<()> {
 
 /// Replaces `file` only once the backup is whole.
 pub async fn back_up(config: &Config, database: &Database, file: &Path) -> anyhow::Result<()> {
+    let exists = super::migrate::has_table(&mut *database.pool.acquire().await?, "atoms").await?;
+    // An empty backup must not take the place of a real one.
+    ensure!(
+        exists || !file.exists(),
+        "this database holds nothing of Foundation's, so {} was left alone",
+        file.display()
+    );
     // A newer pg_dump writes a file that the server's own pg_restore cannot read.
     let server = database
         .pool
@@ -141,7 +148,16 @@ pub async fn back_up(config: &Config, database: &Database, file: &Path) -> anyho
 }
 
 /// Replaces Foundation's tables with the backup's. On any failure nothing changes.
-pub async fn restore(config: &Config, database: &Database, file: &Path) -> anyhow::Result<()> {
+pub async fn restore(
+    config: &Config,
+    database: &Database,
+    file: &Path,
+    may_discard: bool,
+) -> anyhow::Result<()> {
+    ensure!(
+        may_discard || !holds_data(database).await?,
+        "this database is not empty. Back it up, then restore with --replace to discard what it holds"
+    );
     let backup =
         std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
     let clients = Clients::new(
@@ -228,7 +244,7 @@ pub async fn restore(config: &Config, database: &Database, file: &Path) -> anyho
 }
 
 /// Whether a restore would take anything away.
-pub async fn holds_data(database: &Database) -> sqlx::Result<bool> {
+async fn holds_data(database: &Database) -> sqlx::Result<bool> {
     let mut connection = database.pool.acquire().await?;
     for (table, query) in [
         ("atoms", "SELECT FROM atoms LIMIT 1"),

@@ -44,30 +44,44 @@ pub async fn version(connection: &mut PgConnection) -> sqlx::Result<i32> {
     highest.fetch_one(connection).await
 }
 
-/// Migrates if allowed, and refuses a schema that this program cannot use.
-pub async fn prepare(pool: &PgPool, may_migrate: bool) -> anyhow::Result<()> {
-    let found = version(&mut *pool.acquire().await?).await?;
-    if found < LATEST {
-        ensure!(
-            may_migrate,
-            "the database is at schema version {found} and this program needs {LATEST}; \
-             AUTO_MIGRATE is off, so run `foundation migrate`"
-        );
-        return up_to(pool, LATEST).await;
-    }
-    ensure!(
-        oldest_reader(&mut *pool.acquire().await?).await? <= LATEST,
-        "the database is at schema version {found}, which this program (version {LATEST}) is too \
-         old to use; upgrade Foundation"
-    );
-    Ok(())
+/// How the schema, with its version, suits this program.
+pub enum Fit {
+    Usable(i32),
+    Behind(i32),
+    TooNew(i32),
 }
 
-/// The oldest program, by the schema that it knows, that may use this database.
-pub async fn oldest_reader(connection: &mut PgConnection) -> sqlx::Result<i32> {
-    sqlx::query_scalar("SELECT coalesce(max(oldest_reader), 0) FROM foundation_schema")
-        .fetch_one(connection)
-        .await
+pub async fn fit(pool: &PgPool) -> sqlx::Result<Fit> {
+    let mut connection = pool.acquire().await?;
+    let found = version(&mut connection).await?;
+    if found < LATEST {
+        return Ok(Fit::Behind(found));
+    }
+    let oldest_reader = sqlx::query_scalar::<_, i32>(
+        "SELECT coalesce(max(oldest_reader), 0) FROM foundation_schema",
+    );
+    let shuts_us_out = oldest_reader.fetch_one(&mut *connection).await? > LATEST;
+    Ok(if shuts_us_out {
+        Fit::TooNew(found)
+    } else {
+        Fit::Usable(found)
+    })
+}
+
+/// Migrates if allowed, and refuses a schema that this program cannot use.
+pub async fn prepare(pool: &PgPool, may_migrate: bool) -> anyhow::Result<()> {
+    match fit(pool).await? {
+        Fit::Usable(_) => Ok(()),
+        Fit::Behind(_) if may_migrate => up_to(pool, LATEST).await,
+        Fit::Behind(found) => anyhow::bail!(
+            "the database is at schema version {found} and this program needs {LATEST}; \
+             AUTO_MIGRATE is off, so run `foundation migrate`"
+        ),
+        Fit::TooNew(found) => anyhow::bail!(
+            "the database is at schema version {found}, which this program (version {LATEST}) is too \
+             old to use; upgrade Foundation"
+        ),
+    }
 }
 
 pub async fn up_to(pool: &PgPool, target: i32) -> anyhow::Result<()> {

@@ -24,7 +24,26 @@ pub struct Database {
     pub embedded: Option<embedded::Server>,
 }
 
+#[derive(sqlx::FromRow)]
+pub struct Facts {
+    pub server: String,
+    pub pgvector: String,
+    pub is_durable: bool,
+    pub atoms: i64,
+    pub schema: i32,
+}
+
 impl Database {
+    /// Of a database that has been migrated.
+    pub async fn facts(&self) -> sqlx::Result<Facts> {
+        let facts = sqlx::query_as(
+            "SELECT current_setting('server_version') AS server, (SELECT extversion FROM pg_extension WHERE extname = 'vector') AS pgvector,
+                 current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off' AS is_durable,
+                 (SELECT count(*) FROM atoms) AS atoms, (SELECT max(version) FROM foundation_schema) AS schema",
+        );
+        facts.fetch_one(&self.pool).await
+    }
+
     /// Connects, starting the embedded server if no `DATABASE_URL` is set. Does not migrate.
     pub async fn open(config: &Config) -> anyhow::Result<Self> {
         let (options, embedded) = match &config.database.url {

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{bearer, refusal};
 use crate::app::{App, Starting};
 use crate::auth::Keys;
-use crate::db::migrate;
+use crate::db::migrate::{self, Fit};
 
 pub const PATHS: [&str; 3] = ["/live", "/ready", "/health"];
 
@@ -25,19 +25,10 @@ pub struct Probes {
 }
 
 async fn schema_version(app: &App) -> Result<i32, &'static str> {
-    let look = async {
-        let mut connection = app.database.pool.acquire().await?;
-        Ok::<_, sqlx::Error>((
-            migrate::version(&mut connection).await?,
-            migrate::oldest_reader(&mut connection).await?,
-        ))
-    };
-    match tokio::time::timeout(Duration::from_secs(2), look).await {
-        Ok(Ok((_, oldest))) if oldest > migrate::LATEST => {
-            Err("the schema has become too new for this program")
-        }
-        Ok(Ok((version, _))) if version >= migrate::LATEST => Ok(version),
-        Ok(Ok(_)) => Err("the schema is out of date"),
+    match tokio::time::timeout(Duration::from_secs(2), migrate::fit(&app.database.pool)).await {
+        Ok(Ok(Fit::Usable(version))) => Ok(version),
+        Ok(Ok(Fit::TooNew(_))) => Err("the schema has become too new for this program"),
+        Ok(Ok(Fit::Behind(_))) => Err("the schema is out of date"),
         _ => Err("the database is unavailable"),
     }
 }

@@ -133,7 +133,7 @@ impl Arguments {
             stated_family,
             approve: approve.transpose()?,
             choice: choice.transpose()?,
-            ..Advance::of_host()
+            ..Advance::default()
         })
     }
 
@@ -164,7 +164,7 @@ impl Arguments {
             Action::Revise => Request::Revise(id?, document?),
             Action::Amend => Request::Amend(id?, document?),
             Action::Advance => Request::Advance(id?, self.advance()?),
-            Action::Deliver => Request::Deliver(id?, Advance::of_host()),
+            Action::Deliver => Request::Deliver(id?, Advance::default()),
             Action::UndoLand => Request::UndoLand(id?, reference?),
             Action::Review => Request::Review {
                 id: id?,

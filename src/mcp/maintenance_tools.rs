@@ -9,10 +9,11 @@ use super::atom_tools::Detailed;
 use super::memory_tools::yes;
 use super::tool::Hint::{Idempotent, OpenWorld, ReadOnly};
 use super::tool::{Call, Tool};
+use crate::count::Count;
 use crate::memory::Result;
 use crate::memory::backfill::Lacking;
 use crate::memory::browse::{History, Listing, Stats};
-use crate::memory::fields::{Count, Namespace, Unit, namespace_or_all};
+use crate::memory::fields::{Namespace, Unit, namespace_or_all};
 use crate::memory::maintenance::consolidate::{Consolidated, Scan};
 use crate::memory::maintenance::{JobType, Jobs};
 

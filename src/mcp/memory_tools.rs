@@ -8,14 +8,14 @@ use uuid::Uuid;
 use super::tool::Hint::{Destructive, Idempotent, OpenWorld, ReadOnly};
 use super::tool::{Call, Tool};
 use crate::config::ToolProfile;
+use crate::count::Count;
 use crate::memory::Result;
 use crate::memory::context::{Context, Listing};
-use crate::memory::fields::{
-    Content, Count, Namespace, Object, Query, Tags, Time, moment, namespace_or_all,
-};
+use crate::memory::fields::{Content, Namespace, Object, Query, Tags, namespace_or_all};
 use crate::memory::remember::{Remember, Remembered};
 use crate::memory::search::{Filter, Search};
 use crate::text::size::Cost;
+use crate::time::{Time, moment};
 
 const RECALL: &str = "Search long-term memory. Call this before answering anything that may depend \
 on earlier conversations, preferences, people or project decisions. Returns the most relevant \

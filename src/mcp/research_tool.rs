@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::arguments;
 use super::tool::{Hint, Tool, envelope};
 use crate::auth::Grants;
-use crate::memory::fields::Count;
+use crate::count::Count;
 use crate::research::extract::{Extract, Extracted};
 use crate::research::{Error, Research, Result, Start};
 

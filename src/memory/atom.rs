@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use super::fields::Time;
+use crate::time::Time;
 
 #[derive(
     Debug,

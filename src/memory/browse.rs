@@ -7,9 +7,11 @@ use sqlx::AssertSqlSafe;
 use uuid::Uuid;
 
 use super::atom::{Atom, Kind, Status, as_text};
-use super::fields::{Count, Namespace, Tags, Time, namespace_or_all};
+use super::fields::{Namespace, Tags, namespace_or_all};
 use super::{Memory, Result, store};
 use crate::auth::Grants;
+use crate::count::Count;
+use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

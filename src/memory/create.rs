@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::atom::{Atom, Kind, Status};
-use super::fields::{Content, Namespace, Object, Summary, Tags, Time, Unit};
+use super::fields::{Content, Namespace, Object, Summary, Tags, Unit};
 use super::store::{Draft, Operation, Saving, Write};
 use super::{Error, Memory, Result};
 use crate::auth::Grants;
+use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

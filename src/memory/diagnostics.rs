@@ -4,10 +4,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::atom::as_text;
-use super::fields::Time;
 use super::{Memory, Result};
 use crate::auth::Grants;
 use crate::db::migrate;
+use crate::time::Time;
 
 #[derive(Serialize, sqlx::FromRow)]
 struct DatabaseState {

@@ -9,12 +9,14 @@ use uuid::Uuid;
 
 use super::atom::{Atom, Kind, Status};
 use super::create::NewAtom;
-use super::fields::{Content, Count, Namespace, Object, Summary, Tags, Time, Unit, given};
+use super::fields::{Content, Namespace, Object, Summary, Tags, Unit, given};
 use super::relations::Relation;
 use super::store::{Draft, Identity, Operation, Saving, Write};
 use super::vectors::Embedding;
 use super::{Error, Memory, Result};
 use crate::auth::Grants;
+use crate::count::Count;
+use crate::time::Time;
 
 /// Each field that is given replaces the stored one whole.
 #[derive(Debug, Default, Deserialize, JsonSchema)]

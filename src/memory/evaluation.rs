@@ -5,10 +5,11 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::fields::{Count, Namespace, Query, namespace_or_all};
+use super::fields::{Namespace, Query, namespace_or_all};
 use super::search::{Mode, Search};
 use super::{Error, Memory, Result, rank};
 use crate::auth::Grants;
+use crate::count::Count;
 use crate::text::size::Cost;
 
 #[derive(Deserialize)]

@@ -6,10 +6,11 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::atom::as_text;
-use super::fields::{Remark, Time, within};
+use super::fields::{Remark, within};
 use super::store::Operation;
 use super::{Error, Memory, Result};
 use crate::auth::Grants;
+use crate::time::Time;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct NewFeedback {

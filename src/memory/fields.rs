@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::str::FromStr;
 
-use chrono::{DateTime, SecondsFormat, Utc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::text::normalize::{label, normalize, trim};
@@ -63,7 +62,7 @@ macro_rules! field {
     };
 }
 
-pub const LONGEST_CONTENT: usize = 100_000;
+const LONGEST_CONTENT: usize = 100_000;
 
 field!(
     /// A memory's text, exactly as given.
@@ -229,143 +228,6 @@ fn check_items<'a>(
         Value::String(text) => check_text(text, 1000).map_err(|fault| format!("a string {fault}")),
         _ => Ok(()),
     })
-}
-
-/// A whole number from `LEAST` to `MOST`, and `USUAL` unless given.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub struct Count<const LEAST: usize, const MOST: usize, const USUAL: usize>(usize);
-
-impl<const LEAST: usize, const MOST: usize, const USUAL: usize> Count<LEAST, MOST, USUAL> {
-    pub fn new(number: usize) -> Result<Self, String> {
-        let fits = (LEAST..=MOST).contains(&number);
-        fits.then_some(Self(number)).ok_or_else(Self::expected)
-    }
-
-    pub fn get(self) -> usize {
-        self.0
-    }
-
-    fn expected() -> String {
-        format!("must be a whole number from {LEAST} to {MOST}")
-    }
-}
-
-impl<const LEAST: usize, const MOST: usize, const USUAL: usize> Default
-    for Count<LEAST, MOST, USUAL>
-{
-    fn default() -> Self {
-        Self(USUAL)
-    }
-}
-
-impl<const LEAST: usize, const MOST: usize, const USUAL: usize> FromStr
-    for Count<LEAST, MOST, USUAL>
-{
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::new(text.parse().map_err(|_| Self::expected())?)
-    }
-}
-
-impl<'de, const LEAST: usize, const MOST: usize, const USUAL: usize> Deserialize<'de>
-    for Count<LEAST, MOST, USUAL>
-{
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Some clients write every number as a float.
-        let whole = f64::deserialize(deserializer)
-            .ok()
-            .filter(|it| it.fract() == 0.0 && *it >= 0.0);
-        let count = whole
-            .ok_or_else(Self::expected)
-            .and_then(|it| Self::new(it as usize));
-        count.map_err(serde::de::Error::custom)
-    }
-}
-
-impl<const LEAST: usize, const MOST: usize, const USUAL: usize> JsonSchema
-    for Count<LEAST, MOST, USUAL>
-{
-    fn schema_name() -> Cow<'static, str> {
-        format!("Count{LEAST}To{MOST}").into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "integer", "minimum": LEAST, "maximum": MOST})
-    }
-}
-
-/// Read as ISO 8601 with a zone, and written in UTC with milliseconds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, sqlx::Type)]
-#[sqlx(transparent)]
-pub struct Time(pub DateTime<Utc>);
-
-impl Time {
-    pub fn now() -> Self {
-        Self(Utc::now())
-    }
-
-    pub fn days_since(self, earlier: Self) -> f32 {
-        (self.0 - earlier.0).num_seconds().max(0) as f32 / 86_400.0
-    }
-}
-
-impl FromStr for Time {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let expected = "must be an ISO 8601 time with a zone, such as 2027-01-31T09:00:00Z";
-        let is_storable = |time: &DateTime<Utc>| (1..=9999).contains(&chrono::Datelike::year(time));
-        text.parse()
-            .ok()
-            .filter(is_storable)
-            .map(Self)
-            .ok_or_else(|| expected.to_owned())
-    }
-}
-
-/// Reads a moment to look back from. It lasts to the end of its millisecond or, if it is a date, of that UTC day.
-pub fn parse_moment(text: &str) -> Result<Time, String> {
-    let end_of_day = text
-        .parse::<chrono::NaiveDate>()
-        .ok()
-        .and_then(|day| day.and_hms_milli_opt(23, 59, 59, 999));
-    let moment = end_of_day.map_or_else(|| text.parse(), |end| Ok(Time(end.and_utc())))?;
-    Ok(Time(
-        chrono::SubsecRound::trunc_subsecs(moment.0, 3) + chrono::TimeDelta::microseconds(999),
-    ))
-}
-
-pub fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
-    let text = Option::<String>::deserialize(deserializer)?;
-    text.as_deref()
-        .map(parse_moment)
-        .transpose()
-        .map_err(serde::de::Error::custom)
-}
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0.to_rfc3339_opts(SecondsFormat::Millis, true))
-    }
-}
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(serde::de::Error::custom)
-    }
-}
-
-impl JsonSchema for Time {
-    fn schema_name() -> Cow<'static, str> {
-        "Time".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "format": "date-time"})
-    }
 }
 
 /// Tells a field that was given as null from one that was left out.

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::atom::{Brief, Kind};
-use super::fields::{Namespace, Time};
+use super::fields::Namespace;
 use super::index::{Entry, Shard};
 pub use super::rank::{Breakdown, Signal};
 use super::search::{Filter, Search};
 use super::{Memory, Result};
 use crate::auth::Grants;
+use crate::time::Time;
 
 /// The most namespaces and tags that a shelf names.
 const MOST_NAMED: usize = 200;

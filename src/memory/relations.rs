@@ -7,10 +7,12 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::atom::{Atom, Status, with_atom_columns};
-use super::fields::{Count, Object, RelationType, Time, Unit};
+use super::fields::{Object, RelationType, Unit};
 use super::store::{Operation, Saving, Write};
 use super::{Error, Memory, Result};
 use crate::auth::Grants;
+use crate::count::Count;
+use crate::time::Time;
 
 #[derive(Debug, Clone, Serialize, Deserialize, sqlx::FromRow)]
 pub struct Relation {

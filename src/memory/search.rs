@@ -6,14 +6,16 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::atom::{Atom, Brief, View};
-use super::fields::{Count, Namespace, Query, Time, Unit, namespace_or_all};
+use super::fields::{Namespace, Query, Unit, namespace_or_all};
 use super::index::{Fresh, Wanted};
 pub use super::rank::Filter;
 use super::rank::{self, Hit, Ranking, Weights};
 use super::{Error, Memory, Result, store};
 use crate::auth::Grants;
+use crate::count::Count;
 use crate::telemetry::metrics::Timer;
 use crate::text::size::prefix;
+use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

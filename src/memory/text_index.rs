@@ -1,8 +1,8 @@
 //! Memory's tokeniser and ranker, for texts that are not memories.
 
-use super::fields::Time;
 use super::index::{Entry, Shard};
 use super::rank::{self, Filter, Ranking, Weights};
+use crate::time::Time;
 
 #[derive(Default)]
 pub struct TextIndex(Shard);

@@ -33,7 +33,7 @@ pub struct Fetched {
 }
 
 /// Whether `host` may be reached at `addresses`: all are public, or the operator has listed it.
-pub fn may_reach(host: &str, addresses: &[IpAddr], listed: &[String]) -> bool {
+fn may_reach(host: &str, addresses: &[IpAddr], listed: &[String]) -> bool {
     let bare = |host: &str| {
         host.trim_matches(['[', ']'])
             .trim_end_matches('.')

@@ -35,6 +35,8 @@ pub struct Prompt<'a> {
 pub struct Usage {
     pub input_tokens: u32,
     pub output_tokens: u32,
+    /// The part of the input that came from the provider's cache.
+    pub cached_tokens: u32,
 }
 
 impl Usage {
@@ -79,6 +81,28 @@ impl Unusable {
             }) => format!("its service answered {status}"),
             other => other.to_string(),
         }
+    }
+}
+
+/// A schema in the subset that both OpenAI and Anthropic enforce. In the sample, a string names a
+/// type, with `?` if it may be null, or lists choices with `|`.
+pub fn strict_schema(sample: &Value) -> Value {
+    match sample {
+        Value::Object(fields) => {
+            let properties: serde_json::Map<String, Value> = fields
+                .iter()
+                .map(|(name, it)| (name.clone(), strict_schema(it)))
+                .collect();
+            json!({"type": "object", "properties": properties, "required": fields.keys().collect::<Vec<_>>(), "additionalProperties": false})
+        }
+        Value::Array(items) => json!({"type": "array", "items": items.first().map(strict_schema)}),
+        Value::String(choices) if choices.contains('|') => {
+            json!({"type": "string", "enum": choices.split('|').collect::<Vec<_>>()})
+        }
+        Value::String(kind) if kind.ends_with('?') => {
+            json!({"type": [kind.trim_end_matches('?'), "null"]})
+        }
+        kind => json!({"type": kind}),
     }
 }
 
@@ -252,6 +276,7 @@ impl Counts {
         Usage {
             input_tokens: input.into_iter().flatten().fold(0, u32::saturating_add),
             output_tokens: self.output_tokens.or(self.completion_tokens).unwrap_or(0),
+            cached_tokens: self.cache_read_input_tokens.unwrap_or(0),
         }
     }
 }

@@ -46,13 +46,6 @@ impl ModelFiles {
         let Some((model, base)) = self.remote.as_ref().filter(|_| present().is_none()) else {
             return Ok(present());
         };
-        // Remembered, so that a model without an optional file still opens offline.
-        let absent = self
-            .folder
-            .join(format!("{}.absent", names.join("+").replace('/', "-")));
-        if absent.exists() {
-            return Ok(None);
-        }
         files::create_private_dir(&self.folder)?;
         let _alone = files::lock(&self.folder.join("download.lock")).await?;
         for name in names {
@@ -61,9 +54,6 @@ impl ModelFiles {
             }
             (download(&endpoint(base, name), &self.folder.join(name)).await)
                 .with_context(|| format!("cannot download {name} of {model}"))?;
-        }
-        if present().is_none() && self.folder.join("tokenizer.json").exists() {
-            std::fs::write(absent, "")?;
         }
         Ok(present())
     }

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use regex::bytes::Regex;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
@@ -75,15 +74,14 @@ fn read_text(
     }: &Fetched,
 ) -> Result<Page, Unfetched> {
     // The header names the encoding, or else HTML's own meta tag does.
-    static CHARSET: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?i)charset=["']?([\w-]+)"#).expect("the pattern is valid"));
+    let charset_pattern = regex::bytes::regex!(r#"(?i)charset=["']?([\w-]+)"#);
     let declared = [
         content_type.as_bytes(),
         b" ",
         &bytes[..bytes.len().min(1024)],
     ]
     .concat();
-    let encoding = CHARSET
+    let encoding = charset_pattern
         .captures(&declared)
         .and_then(|it| encoding_rs::Encoding::for_label(&it[1]))
         .unwrap_or(encoding_rs::UTF_8);

@@ -12,9 +12,12 @@ use super::sources::Source;
 use super::views::Phase;
 use crate::config::{Config, Verbosity};
 use crate::files;
-use crate::memory::fields::Time;
+use crate::time::Time;
 
-const TEXT_FIELDS: [&str; 9] = [
+const TEXT_FIELDS: [&str; 12] = [
+    "suggestions",
+    "quality_assessment",
+    "rationale",
     "system_prompt",
     "user_prompt",
     "raw_response",

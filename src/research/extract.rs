@@ -11,7 +11,7 @@ use url::Url;
 use super::{Error, Research, Result};
 use crate::auth::Grants;
 use crate::config::{ExtractDepth, SearchProvider, Setting};
-use crate::memory::fields::Count;
+use crate::count::Count;
 use crate::memory::text_index::TextIndex;
 use crate::providers::fetch::Unfetched;
 use crate::providers::pages::{self, Page};

@@ -7,7 +7,8 @@ use super::job::parts;
 use super::{Error, Result};
 use crate::auth::Grants;
 use crate::config::{Config, ModelSpec, Seconds};
-use crate::memory::fields::{Count, Namespace, within};
+use crate::count::Count;
+use crate::memory::fields::{Namespace, within};
 
 const LONGEST_TEXT: usize = 200_000;
 const SEARCH_TIME: Seconds = Seconds(std::time::Duration::from_secs(360));

@@ -29,7 +29,7 @@ pub struct Claimed {
     pub lease_term: i32,
     pub request: Json<Request>,
     pub continuations: i32,
-    pub created_at: crate::memory::fields::Time,
+    pub created_at: crate::time::Time,
     elapsed_ms: i64,
     fruitless_claims: i32,
 }
@@ -156,7 +156,7 @@ impl scheduler::Jobs for Jobs {
     async fn renew(&self, lease: &Arc<Lease>, term: Duration) -> Option<bool> {
         let research = self.research.upgrade()?;
         let renew = sqlx::query(
-            "UPDATE research_jobs SET lease_expires_at = now() + $3, elapsed_ms = $4, heartbeat_at = now()
+            "UPDATE research_jobs SET lease_expires_at = now() + $3, elapsed_ms = $4
              FROM set_config('synchronous_commit', 'off', true)
              WHERE id = $1 AND lease_term = $2 AND status = 'running'",
         );

@@ -1,20 +1,19 @@
 //! The texts that a job has read. Each has one number, however many ways it was found.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::quality::Quality;
 use crate::config::ResearchMode;
 use crate::crypto::sha256_hex;
-use crate::memory::fields::Time;
 use crate::providers::pages::Page;
 use crate::providers::search::Hit;
 use crate::text::{canonical, size::prefix};
+use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -63,9 +62,9 @@ pub fn text_hash(text: &str) -> String {
 
 /// Names under which the same work may come again: its address, and its DOI or arXiv id.
 fn names(url: &str, identifiers: &[String]) -> Vec<String> {
-    static PAPER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?:arxiv\.org/(?:abs|pdf|html)/|arxiv[.:])(?<arxiv>[0-9]{4}\.[0-9]{4,5})|(?:doi\.org/|doi[:/](?:abs/|full/|pdf/)?)(?<doi>10\.[0-9]{4,9}/[^\s?#]+)").expect("the pattern is valid")
-    });
+    let paper_pattern = regex::regex!(
+        r"(?:arxiv\.org/(?:abs|pdf|html)/|arxiv[.:])(?<arxiv>[0-9]{4}\.[0-9]{4,5})|(?:doi\.org/|doi[:/](?:abs/|full/|pdf/)?)(?<doi>10\.[0-9]{4,9}/[^\s?#]+)"
+    );
     let address = Url::parse(url).map_or_else(
         |_| url.to_owned(),
         |it| {
@@ -84,7 +83,7 @@ fn names(url: &str, identifiers: &[String]) -> Vec<String> {
     );
     let paper = |text: &str| {
         let lower = text.to_lowercase();
-        let found = PAPER.captures(&lower)?;
+        let found = paper_pattern.captures(&lower)?;
         // arXiv's own DOIs hold its id.
         let arxiv = found
             .name("arxiv")

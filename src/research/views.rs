@@ -13,8 +13,8 @@ use super::report::Report;
 use super::request::Request;
 use super::{Error, Research, Result};
 use crate::auth::Grants;
-use crate::memory::fields::Time;
 use crate::text::size::prefix;
+use crate::time::Time;
 
 const POLL: Duration = Duration::from_millis(500);
 const REPORT_PAGE_CHARACTERS: usize = 40_000;
@@ -62,6 +62,13 @@ pub struct Progress {
     pub total_tokens_used: u64,
     pub failed_sub_queries: Vec<FailedTopic>,
     pub topics: Vec<Topic>,
+}
+
+impl Progress {
+    pub(super) fn complete_topic(&mut self, place: usize) {
+        self.sub_queries_completed += 1;
+        self.topics[place].state = TopicState::Done;
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 /// Apart from the logs' targets, so that log lines stay short.
 pub(super) const TARGET: &str = "otel";
 pub const PARENT: &str = "traceparent";
-pub const STATE: &str = "tracestate";
+const STATE: &str = "tracestate";
 
 /// None unless the standard variables ask for OTLP.
 pub(super) fn provider() -> anyhow::Result<Option<SdkTracerProvider>> {

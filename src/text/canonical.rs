@@ -1,9 +1,7 @@
 //! Canonical text, in which quotes are located, and the snippets that it is cut into.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
 /// Stands between the pages of a PDF, and nowhere else.
@@ -20,9 +18,8 @@ pub fn of_plain(text: &str) -> String {
 
 /// For text that may hold entities and tags. "a < b" holds no tag.
 pub fn of_markup(text: &str) -> String {
-    static TAG: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("</?[A-Za-z!][^<>]*>").expect("the pattern is valid"));
-    of_plain(&TAG.replace_all(&html_escape::decode_html_entities(text), " "))
+    let tag_pattern = regex::regex!("</?[A-Za-z!][^<>]*>");
+    of_plain(&tag_pattern.replace_all(&html_escape::decode_html_entities(text), " "))
 }
 
 /// `char:START-END` in code points, after `page:N:` if the text has pages.

@@ -84,7 +84,7 @@ fn value_in_words(word: &str) -> Option<usize> {
 }
 
 /// A percentage gives its number, and also that number with `%`.
-pub fn in_text(text: &str) -> BTreeSet<String> {
+fn in_text(text: &str) -> BTreeSet<String> {
     let text: String = text.nfkc().collect();
     let mut figures = BTreeSet::new();
     for token in TOKEN.captures_iter(&text) {

@@ -31,3 +31,15 @@ pub fn ends_in_question(text: &str) -> bool {
         .map_or(text, |(before, _)| before.trim_end())
         .ends_with(['?', '？'])
 }
+
+/// As one word of a shell command. No command can hold a NUL, so that is left out.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(&word.replace('\0', ""))
+        .unwrap_or_default()
+        .into_owned()
+}
+
+/// Without the control characters by which outside text could drive a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|it: char| it.is_control() && it != '\n' && it != '\t', "")
+}

@@ -5,7 +5,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::lexicon;
 
 /// JavaScript's white space, which stored hashes depend on: U+FEFF is in and U+0085 is out.
-pub fn is_space(character: char) -> bool {
+fn is_space(character: char) -> bool {
     character == '\u{FEFF}' || (character.is_whitespace() && character != '\u{85}')
 }
 

@@ -26,7 +26,7 @@ impl Cost {
             .fold(Self::default(), Add::add)
     }
 
-    pub fn of_char(character: char) -> Self {
+    fn of_char(character: char) -> Self {
         Self {
             characters: character.len_utf16(),
             token_parts: if character.is_ascii() {

@@ -9,7 +9,7 @@ use super::refusal::{Code, Result, required};
 use super::session::{Options, Status, StepKind};
 use crate::change::faults::choice;
 use crate::config::Role;
-use crate::memory::fields::Count;
+use crate::count::Count;
 
 /// Enums that the interface spells in snake case.
 macro_rules! terms {
@@ -167,6 +167,12 @@ impl From<GateArguments> for Arguments {
 }
 
 impl Arguments {
+    /// Why a safeguard is overridden, for the audit.
+    pub(super) fn grounds(&self) -> Result<serde_json::Value> {
+        let code = super::refusal::required(self.reason_code, "reason_code")?;
+        Ok(serde_json::json!({"reason_code": code, "reason_detail": self.reason_detail}))
+    }
+
     /// An action and its command mean the same as their joined name.
     pub fn call(&self) -> Result<Call> {
         let name = match self.action.as_str() {

@@ -96,8 +96,7 @@ impl Project {
     }
 
     pub(super) async fn lock_spec(&self, spec_id: &str) -> anyhow::Result<File> {
-        let file = self.lock_file(&format!("session-{spec_id}"))?;
-        Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
+        files::wait_for_lock(self.lock_file(&format!("session-{spec_id}"))?).await
     }
 
     /// The session, paused if its client has gone quiet. One that a call is at work on is left as it is.

@@ -284,7 +284,8 @@ impl Driver<'_> {
             ),
             "that gate is not open",
         )?;
-        let grounds = json!({"phase_id": phase.id, "reason_code": required(given.reason_code, "reason_code")?, "reason_detail": given.reason_detail});
+        let mut grounds = given.grounds()?;
+        grounds["phase_id"] = json!(phase.id);
         self.project
             .record_override(&self.session.session_id, "gate_waived", grounds.clone())?;
         self.clear(&phase, GateStatus::Waived, grounds)?;

@@ -11,15 +11,15 @@ use super::outline::{Outline, Phase, SPEC_ROOT};
 use super::refusal::{Code, Result, required};
 use super::session::{Counters, GateStatus, Pause, Session, Status, VERSION};
 use crate::change::Project;
-use crate::change::plan::tasks::cannot_fail;
 use crate::change::policy::MAIN_SESSION;
+use crate::change::shell::cannot_fail;
 use crate::config::Role;
 use crate::files;
 
 impl Project {
     pub(super) fn delete_session(&self, given: &Arguments) -> Result {
         let id = plain(required(given.session_id.as_deref(), "session_id")?)?;
-        self.record_override(id, "session_reset", json!({"reason_code": required(given.reason_code, "reason_code")?, "reason_detail": given.reason_detail}))?;
+        self.record_override(id, "session_reset", given.grounds()?)?;
         files::remove(&self.session_file(id))?;
         files::remove(&self.state(journal_of(id)))?;
         Ok(json!({"session_id": id, "deleted": true}))
@@ -252,7 +252,11 @@ impl Driver<'_> {
                 return Err(Code::AutonomyWriteLockActive.because(message));
             } else if session.stop_conditions.enforce_autonomy_write_lock {
                 check_bypass(self.posture)?;
-                self.project.record_override(&session.session_id, "lock_bypassed", json!({"reason_code": required(given.reason_code, "reason_code")?, "reason_detail": given.reason_detail}))?;
+                self.project.record_override(
+                    &session.session_id,
+                    "lock_bypassed",
+                    given.grounds()?,
+                )?;
             }
             self.adopt(outline);
         }
@@ -361,7 +365,11 @@ impl Driver<'_> {
 
     pub async fn end(&mut self, given: &Arguments) -> Result {
         self.require(&[Status::Running, Status::Paused, Status::Failed])?;
-        self.project.record_override(&self.session.session_id, "session_ended", json!({"reason_code": required(given.reason_code, "reason_code")?, "reason_detail": given.reason_detail}))?;
+        self.project.record_override(
+            &self.session.session_id,
+            "session_ended",
+            given.grounds()?,
+        )?;
         self.close(Status::Ended, "The session was ended.").await?;
         Ok(self.session.view())
     }

@@ -9,7 +9,6 @@ use super::calls::terms;
 use crate::change::digest;
 use crate::change::faults::Faults;
 use crate::change::plan::Plan;
-use crate::change::plan::tasks::in_dependency_order;
 
 /// Of the journal entries that Foundation writes.
 pub const AUTHOR: &str = "foundation";
@@ -359,20 +358,8 @@ impl Outline {
                     );
                 }
             }
-            if let Err(cycle) = in_dependency_order(
-                phase
-                    .items
-                    .iter()
-                    .map(|it| (&it.id, &it.depends[..]))
-                    .collect(),
-            ) {
-                faults.add(
-                    file,
-                    format!("$.hierarchy.{}.dependencies", cycle[0]),
-                    format!("these wait for each other: {cycle:?}"),
-                    "Remove a dependency",
-                );
-            }
+            let needs = phase.items.iter().map(|it| (&it.id, &it.depends[..]));
+            faults.ordered(file, |id| format!("$.hierarchy.{id}.dependencies"), needs);
         }
     }
 

@@ -9,7 +9,6 @@ use super::gates::{Evidence, GateVerdict};
 use super::outline::Phase;
 use super::refusal::{Code, Result};
 use super::session::{Status, StepKind};
-use crate::change::Spent;
 use crate::change::evidence::Verdict;
 use crate::change::review::report::{self, Finding, Report, Severity};
 use crate::providers::generation::Prompt;
@@ -138,12 +137,7 @@ impl Driver<'_> {
             project.changes.models.get_or_init(|| Models::new(config)),
             report::schema(["pass", "warn", "fail"]),
         );
-        let wanted = consultation
-            .workflows
-            .get(WORKFLOW)
-            .and_then(|it| it.min_models)
-            .unwrap_or(1)
-            .max(1);
+        let wanted = chain::min_models(consultation, WORKFLOW);
         let (input, schema) = (&input, &schema);
         let attempt = |spec| async move {
             let (limit, max_output_tokens) =
@@ -161,18 +155,9 @@ impl Driver<'_> {
                     limit,
                 )
                 .await;
-            let tokens =
-                u64::from(called.usage.input_tokens) + u64::from(called.usage.output_tokens);
-            if self.session.is_change && tokens > 0 {
+            if self.session.is_change {
                 project
-                    .charge(
-                        &self.session.spec_id,
-                        "reviewers",
-                        Spent {
-                            tokens: Some(tokens),
-                            requests: Some(1),
-                        },
-                    )
+                    .charge_review(&self.session.spec_id, called.usage, 1)
                     .map_err(|error| format!("{error:#}"))?;
             }
             Ok(called.answer.and_then(|it| {

@@ -12,7 +12,7 @@ use super::calls::terms;
 use super::outline::{Item, Outline, Phase};
 use super::refusal::{Code, Result};
 use crate::config::{GatePolicy, Posture};
-use crate::memory::fields::Count;
+use crate::count::Count;
 
 pub const VERSION: u32 = 1;
 

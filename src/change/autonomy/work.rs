@@ -47,13 +47,11 @@ impl Project {
 
     pub(super) fn check_approved(&self, id: &str) -> Result<()> {
         let (state, work) = (self.state_of(id)?, self.work(id, &mut Faults::default()));
-        let is_approved = state
-            .approval
-            .zip(work.ok())
-            .is_some_and(|(approval, work)| {
-                approval.digest == work.plan.content_digest()
-                    && work.route.roles.is_subset(&approval.roles)
-            });
+        let routed = work.map(|work| self.routed(work, &state));
+        let is_approved = routed
+            .ok()
+            .and_then(|work| state.missing_roles(&work))
+            .is_some_and(|roles| roles.is_empty());
         Code::ValidationError.unless(
             is_approved && state.status < Status::Applied,
             format!("the change {id} must be approved and not yet landed"),
@@ -123,7 +121,7 @@ impl Driver<'_> {
         let request = Advance {
             through,
             owner: self.session.session_id.parse().ok(),
-            ..Advance::of_host()
+            ..Advance::default()
         };
         let advance = || Box::pin(self.project.advance(&self.session.spec_id, request.clone()));
         let answer = advance().await?;

@@ -10,13 +10,12 @@ use serde_json::{Value, json};
 
 use super::{Verdict, results};
 use crate::change::answer::Failure;
+use crate::change::paths::matcher;
 use crate::change::plan::documents::{Adapter, Provider, Service};
-use crate::change::plan::tasks::matcher;
 use crate::change::pretty;
 use crate::change::run::{Run, Work};
 use crate::change::shell::{self, End, Ran};
 use crate::files;
-use crate::files::confined;
 use crate::providers::process::Running;
 
 pub struct Bench<'a> {
@@ -175,11 +174,7 @@ impl<'a> Bench<'a> {
             self.folder(&provider.repository)?,
             self.logs.join(format!("{name}.log")),
         );
-        let report = provider
-            .report
-            .as_ref()
-            .map(|it| confined(folder, &folder.join(it)))
-            .transpose()?;
+        let report = shell::fresh_report(folder, provider.report.as_deref())?;
         let secrets: BTreeMap<&String, Option<String>> = provider
             .env_from
             .iter()
@@ -195,11 +190,6 @@ impl<'a> Bench<'a> {
         } else if provider.adapter == Adapter::ContractDigest {
             self.compare(provider).await?
         } else {
-            // A report from an earlier run must not be believed.
-            report
-                .iter()
-                .filter(|it| it.is_file())
-                .try_for_each(|it| files::remove(it))?;
             let mut command = shell::command_of(&provider.command, folder);
             command.envs(&provider.env).envs(
                 secrets

@@ -11,7 +11,7 @@ use super::{Artifact, Verdict};
 use crate::change::canonical;
 use crate::change::plan::documents::Issuer;
 use crate::change::policy::words;
-use crate::memory::fields::Count;
+use crate::count::Count;
 
 /// What comes before the 32 bytes of every Ed25519 key in its DER form (RFC 8410).
 const KEY_PREFIX: [u8; 12] = [

@@ -5,54 +5,39 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::process::Command;
 
-use super::archive::files_under;
-use super::journal::Side;
 use super::naming::{Names, names};
-use super::{Landing, put};
 use crate::change::answer::{Action, Answer, Next, Reason, Step, Stop};
-use crate::change::faults::Faults;
-use crate::change::git::Git;
 use crate::change::plan::Plan;
 use crate::change::plan::documents::Access;
 use crate::change::plan::tasks::ROOT;
-use crate::change::project::CHANGES;
 use crate::change::run::{Advance, Run, Through};
-use crate::change::sandbox::Place;
 use crate::change::state::Status;
 use crate::change::{Project, shell};
-use crate::files;
-use crate::files::confined;
 use crate::providers::process;
 
 /// Generous, since the user's hooks may run tests.
+use super::destination::Destination;
+
 const COMMAND_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Delivery {
-    branch: String,
-    commit: String,
+    pub(super) branch: String,
+    pub(super) commit: String,
     pub is_pushed: bool,
-    url: Option<String>,
+    pub(super) url: Option<String>,
 }
 
-/// Where one repository's pull request goes.
-struct Destination {
-    place: Place,
-    remote: String,
-    base: String,
-}
-
-fn blocked(condition: String) -> Stop {
+pub(super) fn blocked(condition: String) -> Stop {
     Next::wait(Reason::DeliveryBlocked, "the user", condition).into()
 }
 
-fn against_policy(condition: String) -> Stop {
+pub(super) fn against_policy(condition: String) -> Stop {
     Next::wait(
         Reason::DeliveryPolicy,
         "the user",
@@ -62,7 +47,7 @@ fn against_policy(condition: String) -> Stop {
 }
 
 /// What a command prints. Its failure is for the user to mend: a credential, the network or a hook.
-async fn outside(mut command: Command, arguments: &[&str], input: &str) -> Step<String> {
+pub(super) async fn outside(mut command: Command, arguments: &[&str], input: &str) -> Step<String> {
     let name = format!(
         "{} {}",
         command.as_std().get_program().display(),
@@ -150,108 +135,6 @@ impl Run<'_> {
                 .with("pullRequests", urls)
                 .resumed_by("foundation changes".to_owned()),
         )
-    }
-
-    /// Checks all that can be checked before anything is committed. None for a folder that is no repository.
-    async fn destination(&mut self, repository: &str, names: &Names) -> Step<Option<Destination>> {
-        let place = Place::of(self.project, &self.id, repository)?;
-        let (git, branch) = (&place.checkout, names.branch.as_str());
-        if git.head().await?.is_none() {
-            self.warn(format!(
-                "{repository} is not a Git repository with a commit, so it gets no pull request"
-            ));
-            return Ok(None);
-        }
-        if branch.starts_with('-')
-            || git
-                .query(&["check-ref-format", &format!("refs/heads/{branch}")])
-                .await?
-                .is_none()
-        {
-            return Err(against_policy(format!(
-                "deliver.branchPattern gives {branch:?}, which is not a valid branch name"
-            )));
-        }
-        let current = git
-            .query(&["symbolic-ref", "--short", "-q", "HEAD"])
-            .await?
-            .unwrap_or_default();
-        let remote = git
-            .query(&["config", &format!("branch.{current}.remote")])
-            .await?
-            .filter(|it| it != ".")
-            .unwrap_or_else(|| "origin".to_owned());
-        let delivery = self
-            .state
-            .landing
-            .as_ref()
-            .and_then(|it| it.deliveries.get(repository));
-        if delivery.is_some_and(|it| it.url.is_some()) {
-            return Ok(Some(Destination {
-                place,
-                remote,
-                base: current,
-            }));
-        }
-        let listed = outside(
-            git.as_user(),
-            &[
-                "ls-remote",
-                "--symref",
-                "--",
-                &remote,
-                "HEAD",
-                &format!("refs/heads/{branch}"),
-                &format!("refs/heads/{current}"),
-            ],
-            "",
-        )
-        .await?;
-        let tip = |name: &str| {
-            listed
-                .lines()
-                .find_map(|it| it.strip_suffix(&format!("\trefs/heads/{name}")))
-        };
-        let default = listed
-            .lines()
-            .find_map(|it| it.strip_prefix("ref: refs/heads/")?.strip_suffix("\tHEAD"));
-        let base = tip(&current)
-            .map(|_| current.as_str())
-            .or(default)
-            .ok_or_else(|| {
-                blocked(format!(
-                    "{remote} has no branch to merge into; push {current} first"
-                ))
-            })?
-            .to_owned();
-        if [Some(base.as_str()), Some(current.as_str()), default].contains(&Some(branch)) {
-            return Err(against_policy(format!(
-                "deliver.branchPattern gives {branch}, and Deliver never pushes to the default or current branch"
-            )));
-        }
-        if tip(branch).is_some_and(|tip| delivery.is_none_or(|it| it.commit != tip)) {
-            return Err(against_policy(format!(
-                "{remote} has a branch {branch} already, and Deliver never overwrites one"
-            )));
-        }
-        if let Some(pushed) = tip(&current)
-            && git
-                .query(&["rev-list", "--count", &format!("{pushed}..HEAD")])
-                .await?
-                .is_some_and(|it| it != "0")
-        {
-            self.warn(format!(
-                "{current} has commits that are not on {remote}, and the pull request includes them"
-            ));
-        }
-        which::which("gh").map_err(|_| {
-            blocked("Deliver needs the gh program; install it and run `gh auth login`".to_owned())
-        })?;
-        Ok(Some(Destination {
-            place,
-            remote,
-            base,
-        }))
     }
 
     async fn deliver_to(
@@ -353,113 +236,6 @@ impl Run<'_> {
             .deliveries
             .insert(repository.to_owned(), delivery.clone());
         self.save()
-    }
-
-    /// None if the change has nothing for this repository.
-    async fn commit(
-        &mut self,
-        place: &Place,
-        landing: &Landing,
-        plan: &Plan,
-        names: &Names,
-    ) -> Step<Option<String>> {
-        let (id, spare) = (&place.repository.id, place.spare_folder());
-        let (git, head) = (
-            Git::at(&spare),
-            landing
-                .heads
-                .get(id)
-                .cloned()
-                .flatten()
-                .or(place.checkout.head().await?)
-                .context("the repository has no commit")?,
-        );
-        place.checkout.add_worktree(&spare, &head).await?;
-        let needs_more = |cause: String| {
-            blocked(format!(
-                "the change builds on work that was not committed when it landed, so commit and push it by hand ({})",
-                cause.trim()
-            ))
-        };
-        if place.file("patch").exists() {
-            let applied = git.apply_patch(&place.file("patch")).await?;
-            if !applied.succeeded {
-                return Err(needs_more(applied.errors));
-            }
-        }
-        if id == ROOT {
-            let mut faults = Faults::default();
-            let specs =
-                plan.living_specs(|path| confined(&spare, &spare.join(path)), &mut faults)?;
-            faults
-                .check()
-                .map_err(|error| needs_more(error.to_string()))?;
-            for (path, text) in specs {
-                text.map_or_else(
-                    || files::remove(&spare.join(&path)),
-                    |text| files::write(&spare.join(&path), text),
-                )?;
-            }
-            let archive = self.project.root.join(&landing.archive);
-            for path in files_under(&archive)? {
-                put(
-                    Some(&archive.join(&path)),
-                    &confined(&spare, &spare.join(&landing.archive).join(path))?,
-                )?;
-            }
-            files::remove(&spare.join(CHANGES).join(&self.id))?;
-            git.run(&["add", "-A"]).await?;
-        }
-        if git.query(&["diff", "--cached", "--quiet"]).await?.is_some() {
-            return Ok(None);
-        }
-        let tree = git.run(&["write-tree"]).await?;
-        let unshared = place
-            .checkout
-            .edits(&tree, landing.content.0.get(id).unwrap_or(&tree))
-            .await
-            .unwrap_or_default()
-            .into_iter()
-            .map(|it| it.path);
-        let unshared = Vec::from_iter(unshared.filter(|it| !it.starts_with("openspec/")).take(10));
-        if !unshared.is_empty() {
-            self.warn(format!(
-                "the change was proven beside uncommitted edits that its pull request lacks: {}",
-                unshared.join(", ")
-            ));
-        }
-        let later = self
-            .project
-            .journal(&self.id, &mut landing.entries.clone())
-            .strays(&[Side::After])?;
-        if !later.is_empty() {
-            self.warn(format!(
-                "edits made after Land were not proven, and the pull request lacks them: {later:?}"
-            ));
-        }
-        // Hooks may be in an ignored folder of the checkout, and may need its dependencies.
-        let hooks = place.checkout.git_path("hooks").await?;
-        if ["pre-commit", "commit-msg"]
-            .iter()
-            .any(|it| hooks.join(it).exists())
-            && let Some(failure) = place.set_up(self.project, &spare).await?
-        {
-            return Err(blocked(format!(
-                "the setup for the commit's hooks failed; see {}",
-                failure.log.display()
-            )));
-        }
-        let hooked = git
-            .with("GIT_CONFIG_COUNT", "1")
-            .with("GIT_CONFIG_KEY_0", "core.hooksPath")
-            .with("GIT_CONFIG_VALUE_0", hooks);
-        outside(
-            hooked.as_user(),
-            &["commit", "-q", "--cleanup=whitespace", "-F", "-"],
-            &format!("{}\n\n{}\n", names.subject, plan.why),
-        )
-        .await?;
-        Ok(git.head().await?)
     }
 
     fn description(&self, plan: &Plan) -> String {

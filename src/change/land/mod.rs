@@ -4,7 +4,9 @@
 //! from there, any later call finishes the landing or rolls it back whole.
 
 mod archive;
+mod commit;
 mod deliver;
+mod destination;
 mod journal;
 mod naming;
 mod undo;

@@ -196,7 +196,7 @@ impl Plan {
             );
             let line =
                 shlex::try_join(provider.command.iter().map(String::as_str)).unwrap_or_default();
-            if runs && tasks::cannot_fail(&line) {
+            if runs && crate::change::shell::cannot_fail(&line) {
                 fault(
                     ".command",
                     "the command is missing or cannot fail",
@@ -267,19 +267,10 @@ impl Plan {
                 "Give both commands as arrays",
             );
         }
-        if let Err(cycle) = tasks::in_dependency_order(
-            providers
-                .iter()
-                .map(|(name, it)| (name, &it.depends_on[..]))
-                .collect(),
-        ) {
-            faults.add(
-                EXECUTION,
-                "$.providers",
-                format!("these wait for each other: {cycle:?}"),
-                "Remove a dependency",
-            );
-        }
+        let needs = providers
+            .iter()
+            .map(|(name, it)| (name, &it.depends_on[..]));
+        faults.ordered(EXECUTION, |_| "$.providers".to_owned(), needs);
     }
 
     fn check_spec_files(&self, faults: &mut Faults) {

@@ -349,7 +349,7 @@ impl Compiler<'_> {
             let evidence = given_or(
                 given.evidence.clone(),
                 former.map_or_else(
-                    || usual_capability(&plan.tasks),
+                    || vec![usual_capability(&plan.tasks)],
                     |it| it.capabilities.clone(),
                 ),
             );

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::tasks::ROOT;
 use crate::change::faults::Text;
 use crate::change::policy::{sections, words};
-use crate::memory::fields::Count;
+use crate::count::Count;
 
 pub const FACTS: &str = ".openspec.yaml";
 pub const PROPOSAL: &str = "proposal.md";

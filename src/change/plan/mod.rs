@@ -110,15 +110,9 @@ fn claims_of(requirement: &Requirement, capabilities: &[String]) -> Vec<Claim> {
     requirement.scenarios().into_iter().map(claim).collect()
 }
 
-fn usual_capability(tasks: &[Task]) -> Vec<String> {
-    vec![
-        if tasks.iter().any(Task::is_tested) {
-            "test"
-        } else {
-            "static-analysis"
-        }
-        .to_owned(),
-    ]
+fn usual_capability<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> String {
+    let is_tested = tasks.into_iter().any(Task::is_tested);
+    if is_tested { "test" } else { "static-analysis" }.to_owned()
 }
 
 /// For tasks that name no command, as OpenSpec's own do not.
@@ -178,29 +172,17 @@ impl Plan {
             claims = deltas
                 .values()
                 .flat_map(Delta::stated)
-                .flat_map(|it| claims_of(it, &usual_capability(&tasks)))
+                .flat_map(|it| claims_of(it, &[usual_capability(&tasks)]))
                 .collect();
         }
         let mut scopes = document::<Scopes>(&files, REPOSITORIES, faults).repositories;
         scopes.extend(scopes.is_empty().then(Scope::default));
-        match tasks::in_dependency_order(
-            scopes
+        let needs = scopes.iter().map(|it| (&it.id, &it.depends_on[..]));
+        if let Some(order) = faults.ordered(REPOSITORIES, |_| "$.repositories".to_owned(), needs) {
+            scopes = order
                 .iter()
-                .map(|it| (&it.id, &it.depends_on[..]))
-                .collect(),
-        ) {
-            Ok(order) => {
-                scopes = order
-                    .iter()
-                    .filter_map(|id| scopes.iter().find(|it| it.id == **id).cloned())
-                    .collect()
-            }
-            Err(cycle) => faults.add(
-                REPOSITORIES,
-                "$.repositories",
-                format!("these wait for each other: {cycle:?}"),
-                "Remove a dependency",
-            ),
+                .filter_map(|id| scopes.iter().find(|it| it.id == **id).cloned())
+                .collect();
         }
         let proposal = markdown::without_comments(text(PROPOSAL));
         let heading = markdown::lines(&proposal)
@@ -263,12 +245,7 @@ impl Plan {
             .iter()
             .filter(|it| (&it.repository, &it.verify) == (&task.repository, &task.verify));
         let provider = Provider {
-            capability: if alike.clone().any(Task::is_tested) {
-                "test"
-            } else {
-                "static-analysis"
-            }
-            .to_owned(),
+            capability: usual_capability(alike.clone()),
             command: super::shell::words(&task.verify),
             repository: task.repository.clone(),
             repositories: self.scopes.iter().map(|it| it.id.clone()).collect(),

@@ -249,8 +249,8 @@ impl Route {
         let by_purpose = [Tier::Deep, Tier::Standard, Tier::Fast]
             .into_iter()
             .find(|tier| models.of(*tier).purposes.iter().any(|it| &**it == purpose));
-        let needs_depth =
-            (!self.escalations.is_empty() || self.risk >= Risk::High) && task.is_tested();
+        let needs_depth = (!self.escalations.is_empty() || self.risk >= Risk::High)
+            && purpose != "mechanical-docs";
         let tier = match models.routing {
             false => task.model,
             true if needs_depth => Some(Tier::Deep),

@@ -9,6 +9,9 @@ use crate::change::faults::{Faults, choice};
 use crate::change::openspec::markdown::{self, Line};
 use crate::change::policy::Tier;
 
+use crate::change::paths::matcher;
+use crate::change::shell::cannot_fail;
+
 pub const FILE: &str = "tasks.md";
 pub const ROOT: &str = "root";
 const TAGS: [&str; 8] = [
@@ -209,30 +212,6 @@ pub fn with_tick(text: &str, id: &str, is_ticked: bool) -> String {
     ))
 }
 
-/// Whether `path` is a pattern's file, lies in its folder, or fits it as a glob.
-pub fn matcher(patterns: &[String]) -> impl Fn(&str) -> bool + use<> {
-    let patterns = Vec::from_iter(patterns.iter().map(|pattern| {
-        let pattern = pattern
-            .trim_start_matches("./")
-            .trim_end_matches('/')
-            .to_owned();
-        let glob = pattern.contains(['*', '?', '[', '{']).then(|| {
-            GlobBuilder::new(&pattern)
-                .literal_separator(true)
-                .build()
-                .ok()
-        });
-        (glob.flatten().map(|it| it.compile_matcher()), pattern)
-    }));
-    move |path| {
-        patterns.iter().any(|(glob, pattern)| {
-            pattern == "."
-                || std::path::Path::new(path).starts_with(pattern)
-                || glob.as_ref().is_some_and(|it| it.is_match(path))
-        })
-    }
-}
-
 impl Task {
     pub fn render(&self) -> String {
         let one = |value: Option<String>| Vec::from_iter(value);
@@ -294,51 +273,6 @@ impl Task {
     }
 }
 
-/// Whether a shell command succeeds whatever the code does.
-pub fn cannot_fail(command: &str) -> bool {
-    let words = shlex::split(&command.replace(';', " ; ")).unwrap_or_default();
-    let is_idle = |pipeline: &[String]| {
-        let last = pipeline.rsplit(|it| it == "|").next().unwrap_or_default();
-        let is_piped = last.len() < pipeline.len();
-        match Vec::from_iter(last.iter().map(|it| it.rsplit('/').next().unwrap_or(it)))[..] {
-            _ if is_piped && command.contains("pipefail") => false,
-            [] | ["exit"] | ["exit", "0"] | ["ls"] | [.., "&"] => true,
-            ["sh" | "bash", "-c", _] => cannot_fail(&last[2]),
-            ["tail" | "head" | "tee" | "cat" | "sort" | "wc", ..] => is_piped,
-            [program, ..] => {
-                ["true", ":", "echo", "printf", "sleep", "pwd", "cd"].contains(&program)
-            }
-        }
-    };
-    let last = words
-        .rsplit(|it| it == ";" || it == "||")
-        .find(|it| !it.is_empty())
-        .unwrap_or_default();
-    let can_leave_early = words.iter().any(|it| it == "exit" || it == "set")
-        && last.len() < words.len()
-        && !words.ends_with(&["exit".into(), "0".into()]);
-    let is_understood = !words.is_empty() || command.trim().is_empty();
-    is_understood && !can_leave_early && last.split(|it| it == "&&").all(is_idle)
-}
-
-/// The ids in an order that puts each after what it depends on, or those that form a cycle.
-pub fn in_dependency_order<'a>(
-    mut waiting: Vec<(&'a String, &'a [String])>,
-) -> Result<Vec<&'a String>, Vec<&'a String>> {
-    let mut ordered = Vec::new();
-    while let Some(at) = waiting
-        .iter()
-        .position(|(_, needs)| waiting.iter().all(|(id, _)| !needs.contains(id)))
-    {
-        ordered.push(waiting.remove(at).0);
-    }
-    if waiting.is_empty() {
-        Ok(ordered)
-    } else {
-        Err(waiting.into_iter().map(|it| it.0).collect())
-    }
-}
-
 pub fn check(tasks: &[Task], faults: &mut Faults) {
     if tasks.is_empty() {
         faults.add(
@@ -388,16 +322,11 @@ pub fn check(tasks: &[Task], faults: &mut Faults) {
             }
         }
     }
-    if let Err(cycle) =
-        in_dependency_order(tasks.iter().map(|it| (&it.id, &it.depends[..])).collect())
-    {
-        faults.add(
-            FILE,
-            cycle[0],
-            format!("these tasks wait for each other: {cycle:?}"),
-            "Remove a dependency",
-        );
-    }
+    faults.ordered(
+        FILE,
+        str::to_owned,
+        tasks.iter().map(|it| (&it.id, &it.depends[..])),
+    );
 }
 
 #[cfg(test)]
@@ -436,35 +365,6 @@ mod tests {
         );
         assert_eq!(second.id, "item-2");
         assert_eq!(with_tick(text, "1.1", false), text.replace("[X]", "[ ]"));
-    }
-
-    #[test]
-    fn commands_that_cannot_fail_are_known() {
-        for idle in [
-            "true",
-            "/bin/true",
-            ":",
-            "echo ok",
-            "exit 0",
-            "cargo test || true",
-            "make; echo done",
-            "echo a && true",
-            "sh -c 'true'",
-            "cd a && pytest 2>&1 | tail -5",
-            "pytest &",
-        ] {
-            assert!(cannot_fail(idle), "{idle}");
-        }
-        for real in [
-            "cargo test",
-            "echo a | grep b",
-            "make && echo ok",
-            "make || exit 1",
-            "set -e; make; echo ok",
-            "python -c 'a(); print(1)'",
-        ] {
-            assert!(!cannot_fail(real), "{real}");
-        }
     }
 
     proptest! {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::faults::Text;
-use crate::memory::fields::Count;
+use crate::count::Count;
 
 pub const FILE: &str = "foundation.json";
 pub const SHIPPED: &str = include_str!("../../../templates/change/foundation.json");
@@ -235,5 +235,13 @@ impl Reviewer {
 impl Execution {
     pub fn lease_term(&self) -> Duration {
         Duration::from_secs_f64(self.lease_minutes.clamp(1.0, 1440.0) * 60.0)
+    }
+}
+
+impl Review {
+    pub fn in_order(&self) -> impl Iterator<Item = &Text> {
+        [&self.default_reviewer]
+            .into_iter()
+            .chain(&self.fallback_reviewers)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use regex::Regex;
 use serde_json::Value;
 
 use super::{FILE, Independence, MAIN_SESSION, Policy, ReviewAdapter, Tier};
@@ -167,9 +166,10 @@ fn check_unique<T: PartialEq + Display>(path: &str, items: &[T], faults: &mut Fa
 }
 
 fn check_no_secret(path: &str, text: &str, faults: &mut Faults) {
-    let shape =
-        r#"(?i-u)(token|secret|password|api_?key)=["']?[a-z0-9]|\b(sk-|ghp_|glpat-)[a-z0-9_-]{20}"#;
-    if text.contains(['=', '-', '_']) && Regex::new(shape).is_ok_and(|it| it.is_match(text)) {
+    let shape = regex::regex!(
+        r#"(?i-u)(token|secret|password|api_?key)=["']?[a-z0-9]|\b(sk-|ghp_|glpat-)[a-z0-9_-]{20}"#
+    );
+    if text.contains(['=', '-', '_']) && shape.is_match(text) {
         faults.add(
             FILE,
             path,

@@ -1,7 +1,7 @@
 //! `quality/foundation-quality.json`: how each repository measures quality, and the thresholds.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use chrono::{Days, NaiveDate, Utc};
 use schemars::JsonSchema;
@@ -12,9 +12,9 @@ use crate::change::Project;
 use crate::change::faults::{Faults, Text};
 use crate::change::plan::tasks::ROOT;
 use crate::change::policy::{sections, words};
+use crate::count::Count;
 use crate::files;
 use crate::files::is_inside;
-use crate::memory::fields::Count;
 
 pub const FILE: &str = "quality/foundation-quality.json";
 const LONGEST_EXCEPTION: Days = Days::new(90);
@@ -200,82 +200,5 @@ impl Project {
             }
         }
         Ok(Some(config))
-    }
-}
-
-/// The usual tools for the languages that a folder's manifests show.
-pub fn discover(id: &str, folder: &Path) -> Repository {
-    let tool = |line: &str, adapter, output: Option<&str>| Tool {
-        command: crate::change::shell::words(line),
-        adapter,
-        output: output.map(PathBuf::from),
-        timeout_ms: Count::default(),
-    };
-    let lcov = |line, output| (Measure::Coverage, tool(line, Format::Lcov, Some(output)));
-    let has = |name: &str| folder.join(name).exists();
-    let (profiles, mut providers) = if has("Cargo.toml") {
-        let mutants = tool(
-            "cargo mutants --in-diff \"$FOUNDATION_DIFF_FILE\" --output target",
-            Format::CargoMutants,
-            Some("target/mutants.out/outcomes.json"),
-        );
-        (
-            vec![Profile::Rust],
-            vec![
-                lcov(
-                    "cargo llvm-cov --lcov --output-path target/lcov.info",
-                    "target/lcov.info",
-                ),
-                (Measure::Mutation, mutants),
-            ],
-        )
-    } else if has("package.json") {
-        let mutants = tool(
-            "npx --no -- stryker run --reporters json",
-            Format::GenericMutationJson,
-            Some("reports/mutation/mutation.json"),
-        );
-        (
-            vec![Profile::Javascript, Profile::Typescript],
-            vec![
-                lcov(
-                    "npx --no -- c8 --reporter=lcovonly npm test",
-                    "coverage/lcov.info",
-                ),
-                (Measure::Mutation, mutants),
-            ],
-        )
-    } else if has("pyproject.toml") || has("setup.py") {
-        (
-            vec![Profile::Python],
-            vec![lcov(
-                "python3 -m coverage run -m pytest && python3 -m coverage lcov -o coverage.lcov",
-                "coverage.lcov",
-            )],
-        )
-    } else if has("go.mod") {
-        (
-            vec![Profile::Go],
-            vec![lcov(
-                "go test -coverprofile=cover.out ./... && gcov2lcov -infile=cover.out -outfile=coverage.lcov",
-                "coverage.lcov",
-            )],
-        )
-    } else {
-        Default::default()
-    };
-    providers.push((
-        Measure::Complexity,
-        tool(
-            "lizard --csv -x './target/*' -x '*/node_modules/*' .",
-            Format::LizardCsv,
-            None,
-        ),
-    ));
-    Repository {
-        id: id.to_owned(),
-        profiles,
-        providers: providers.into_iter().collect(),
-        ..Repository::default()
     }
 }

@@ -32,16 +32,16 @@ pub struct Judge<'a> {
     pub baseline: &'a Baseline,
     /// The changed lines of the files that are measured.
     pub changed: &'a BTreeMap<String, BTreeSet<u32>>,
+    pub today: chrono::NaiveDate,
 }
 
 impl Judge<'_> {
     fn is_excepted(&self, metric: Metric, target: &str) -> bool {
-        let today = chrono::Utc::now().date_naive();
         self.config.exceptions.iter().any(|it| {
             it.metric == metric
                 && &*it.repository == self.repository
                 && &*it.target == target
-                && it.expires >= today
+                && it.expires >= self.today
         })
     }
 

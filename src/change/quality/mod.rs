@@ -1,6 +1,7 @@
 //! The quality gate: runs a project's coverage, complexity and mutation tools, and judges the changed lines.
 
 pub mod config;
+mod discover;
 mod judge;
 mod reports;
 
@@ -16,14 +17,13 @@ use self::judge::{Assessment, Baseline, Judge, Measured};
 use super::answer::{Action, Next, Reason, Step};
 use super::evidence::{Receipt, Verdict, is_test_file, rust_code_lines};
 use super::faults::Faults;
-use super::plan::tasks::matcher;
+use super::paths::matcher;
 use super::policy::ChangeGate;
 use super::project::read_json;
 use super::run::{Demand, Run, Survey, Work};
 use super::shell::{self, End};
 use super::{Project, digest, pretty};
 use crate::files;
-use crate::files::confined;
 
 pub const CHANGED: &str = "changed-quality";
 pub const MUTATION: &str = "mutation";
@@ -106,15 +106,7 @@ impl Tool {
         scratch: &Path,
         log: &Path,
     ) -> anyhow::Result<String> {
-        let output = self
-            .output
-            .as_ref()
-            .map(|it| confined(folder, &folder.join(it)))
-            .transpose()?;
-        output
-            .iter()
-            .filter(|it| it.is_file())
-            .try_for_each(|it| files::remove(it))?;
+        let output = shell::fresh_report(folder, self.output.as_deref())?;
         let mut command = shell::command_of(&self.command, folder);
         command.env("FOUNDATION_DIFF_FILE", scratch.join("change.diff"));
         let ran = shell::run(
@@ -178,7 +170,7 @@ impl Project {
         ids.dedup();
         let repositories: anyhow::Result<_> = ids
             .into_iter()
-            .map(|id| Ok(config::discover(id, &self.repository(id)?.path)))
+            .map(|id| Ok(discover::discover(id, &self.repository(id)?.path)))
             .collect();
         let (config, file) = (
             json!(Config {
@@ -199,7 +191,10 @@ impl Project {
         let config = self
             .valid_quality_config()?
             .context("there is no quality configuration; run `foundation quality init --write`")?;
-        let (mut baseline, _lock) = (Baseline::new(), self.lock_file("quality")?);
+        let (mut baseline, _lock) = (
+            Baseline::new(),
+            files::wait_for_lock(self.lock_file("quality")?).await?,
+        );
         for repository in &config.repositories {
             let (measured, is_measured) = (
                 repository
@@ -312,6 +307,7 @@ impl Run<'_> {
                     repository: id,
                     baseline: &baseline,
                     changed: &changed,
+                    today: chrono::Utc::now().date_naive(),
                 }
                 .assess(&measured, &mut assessment),
                 Err(error) => assessment.violations.push(format!("{error:#}")),

@@ -66,22 +66,12 @@ pub struct Findings {
     pub claims: Vec<Mark>,
 }
 
-/// In the subset of JSON Schema that both OpenAI and Anthropic enforce.
 pub fn schema(verdicts: [&str; 3]) -> Value {
-    let object = |properties: Value| json!({"type": "object", "required": properties.as_object().map(|it| Vec::from_iter(it.keys())), "properties": properties, "additionalProperties": false});
-    let (list, one_of) = (
-        |items: Value| json!({"type": "array", "items": items}),
-        |words: &[&str]| json!({"type": "string", "enum": words}),
-    );
-    let text = json!({"type": "string"});
-    object(json!({
-        "verdict": one_of(&verdicts),
-        "findings": list(object(json!({
-            "severity": one_of(&["blocker", "major", "minor"]), "path": {"type": ["string", "null"]}, "line": {"type": ["integer", "null"]},
-            "message": text, "claimIds": list(text.clone()),
-        }))),
-        "claims": list(object(json!({"claimId": text, "coverage": one_of(&["covered-by-test", "covered-by-code-only", "missing", "unsure"])}))),
-        "resolvedIds": list(text.clone()),
+    crate::providers::generation::strict_schema(&json!({
+        "verdict": verdicts.join("|"),
+        "findings": [{"severity": "blocker|major|minor", "path": "string?", "line": "integer?", "message": "string", "claimIds": ["string"]}],
+        "claims": [{"claimId": "string", "coverage": "covered-by-test|covered-by-code-only|missing|unsure"}],
+        "resolvedIds": ["string"],
     }))
 }
 

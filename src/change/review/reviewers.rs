@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::report::{self, Report};
 use crate::change::Project;
-use crate::change::budget::Spent;
 use crate::change::plan::routing::ReviewTier;
 use crate::change::policy::{
     Diversity, Independence, MAIN_SESSION, Review, ReviewAdapter, Reviewer, Tier,
@@ -173,10 +172,7 @@ impl Run<'_> {
     ) -> anyhow::Result<Dispatched> {
         let (policy, subjects, mut errors) =
             (&self.project.policy.review, self.subjects()?, Vec::new());
-        for name in [&policy.default_reviewer]
-            .into_iter()
-            .chain(&policy.fallback_reviewers)
-        {
+        for name in policy.in_order() {
             let Some(reviewer) = policy.reviewers.get(&**name) else {
                 match Judge::named(name).unfitness(policy, &subjects) {
                     None if !self.project.changes.posture.allows_change_waiver => {
@@ -260,19 +256,7 @@ impl Run<'_> {
             {
                 Err(_) => "it gave no answer in 30 minutes".to_owned(),
                 Ok(reply) => {
-                    let tokens =
-                        u64::from(reply.usage.input_tokens.saturating_sub(reply.cached_tokens))
-                            + u64::from(reply.usage.output_tokens);
-                    if tokens > 0 {
-                        project.charge(
-                            &self.id,
-                            "reviewers",
-                            Spent {
-                                tokens: Some(tokens),
-                                requests: Some(reply.requests.into()),
-                            },
-                        )?;
-                    }
+                    project.charge_review(&self.id, reply.usage, reply.requests)?;
                     match reply.answer.map(|it| Report::read(&it)) {
                         Ok(Some(report)) => {
                             return Ok(Ok((

@@ -51,18 +51,13 @@ impl Run<'_> {
         if let Some(approve) = self.request.approve.take() {
             self.approve(work, approve)?;
         }
-        let digest = work.plan.content_digest();
-        let approved = self
-            .state
-            .approval
-            .as_ref()
-            .filter(|it| it.digest == digest);
-        let missing = &work.route.roles - approved.map_or(&BTreeSet::new(), |it| &it.roles);
-        if approved.is_some() && missing.is_empty() {
+        let approved = self.state.missing_roles(work);
+        if approved.as_ref().is_some_and(BTreeSet::is_empty) {
             return Ok(());
         }
+        let missing = approved.as_ref().unwrap_or(&work.route.roles);
         let roles = Vec::from_iter(missing.iter().map(Role::to_string)).join(", ");
-        let message = match (&self.state.approval, approved) {
+        let message = match (&self.state.approval, &approved) {
             (_, Some(_)) => format!("The spec still needs approval from {roles}."),
             (Some(_), None) => "The change's folder was edited after it was approved. Ask the user to approve it as it is now.".to_owned(),
             (None, None) => "Show the user the spec, and ask for approval.".to_owned(),

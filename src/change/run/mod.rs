@@ -8,30 +8,28 @@ mod build;
 mod investigation;
 mod prove;
 mod question;
+mod surface;
+mod survey;
 mod workspace;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 pub use self::approval::Approve;
 pub(super) use self::build::blocked_by;
-pub(super) use self::prove::{Demand, Source, Survey};
 pub use self::question::Choice;
 pub(super) use self::question::Question;
+pub(super) use self::survey::{Demand, Source, Survey};
 use super::answer::{Action, Answer, Next, Reason, Step, Stop};
 use super::faults::{Faults, Text};
-use super::plan::routing::Route;
-use super::plan::{Plan, read_folder};
 use super::policy::{MAIN_SESSION, words};
-use super::project::names_in;
-use super::sandbox::Place;
 use super::seal::Seal;
 use super::state::{Family, Implementer, State, Status};
-use super::{Project, check_name, digest, pretty, quoted};
+pub(super) use super::work::Work;
+use super::{Project, digest, pretty, quoted};
 use crate::files;
 
 /// How long a call waits for another to leave the change, before it answers WORKING.
@@ -56,21 +54,6 @@ pub struct Advance {
     pub choice: Option<Choice>,
 }
 
-/// A change's folder as this call read it.
-pub(super) struct Work {
-    pub plan: Plan,
-    pub route: Route,
-    pub places: BTreeMap<String, Place>,
-}
-
-impl Work {
-    pub fn place(&self, repository: &str) -> anyhow::Result<&Place> {
-        self.places
-            .get(repository)
-            .with_context(|| format!("the change does not use the repository {repository}"))
-    }
-}
-
 /// One operation on a change, which holds its lock.
 pub(super) struct Run<'a> {
     pub project: &'a Project,
@@ -90,6 +73,9 @@ impl Project {
             return self.working(id, &request);
         };
         run.check_choice()?;
+        if run.request.stated_family.is_some() {
+            run.note_implementer();
+        }
         let end = Box::pin(run.drive()).await;
         run.finish(end)
     }
@@ -119,68 +105,11 @@ impl Project {
             resume,
         })
     }
-
-    /// Those with a folder, or with state.
-    pub(super) fn known_changes(&self) -> anyhow::Result<Vec<String>> {
-        let mut ids = self.open_changes()?;
-        ids.extend(
-            names_in(&self.state("changes"))
-                .into_iter()
-                .filter(|it| self.state_file(it).exists()),
-        );
-        ids.sort();
-        ids.dedup();
-        Ok(ids)
-    }
-
-    pub(super) fn check_known(&self, id: &str) -> anyhow::Result<()> {
-        check_name(id).map_err(|fault| anyhow!(fault))?;
-        ensure!(
-            id != "archive" && self.folder(id).is_dir() || self.state_file(id).exists(),
-            "there is no change {id}; `foundation changes` lists them"
-        );
-        ensure!(
-            !self.folder(id).is_symlink(),
-            "{} is a symbolic link",
-            self.folder(id).display()
-        );
-        Ok(())
-    }
-
-    pub(super) fn work(&self, id: &str, faults: &mut Faults) -> anyhow::Result<Work> {
-        let folder = self.folder(id);
-        ensure!(
-            folder.is_dir(),
-            "{} is missing; restore it, or run `foundation change abandon {id}`",
-            folder.display()
-        );
-        self.work_of(Plan::read(self, id, read_folder(&folder)?, faults), faults)
-    }
-
-    /// Raised by the files that have really changed, and by what has gone wrong.
-    pub(super) fn route(&self, plan: &Plan, state: &State) -> Route {
-        Route::of(plan, &self.policy, &self.root, &state.touched)
-            .escalated(&self.policy, &state.fired)
-    }
-
-    pub(super) fn work_of(&self, plan: Plan, faults: &mut Faults) -> anyhow::Result<Work> {
-        plan.check(self, faults)?;
-        let places = plan
-            .scopes
-            .iter()
-            .filter_map(|it| Some((it.id.clone(), Place::of(self, &plan.id, &it.id).ok()?)))
-            .collect();
-        Ok(Work {
-            route: Route::of(&plan, &self.policy, &self.root, &[]),
-            plan,
-            places,
-        })
-    }
 }
 
 impl Advance {
     /// With what the environment says of the agent that started this process.
-    pub fn of_host() -> Self {
+    fn with_host(self) -> Self {
         let hosts = [
             ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "anthropic/claude"),
             ("CODEX_THREAD_ID", "CODEX_THREAD_ID", "openai/gpt"),
@@ -191,7 +120,7 @@ impl Advance {
         Self {
             session: host.and_then(|it| std::env::var(it.1).ok()),
             family: host.and_then(|it| it.2.parse().ok()),
-            ..Self::default()
+            ..self
         }
     }
 
@@ -248,7 +177,12 @@ impl<'a> Run<'a> {
             saved,
             state,
             seal: Seal::load(&project.changes.config)?,
-            request,
+            // Over HTTP, whoever started the process is not the caller.
+            request: if matches!(project.changes.reach, super::Reach::Nowhere) {
+                request
+            } else {
+                request.with_host()
+            },
             warnings: Vec::new(),
             _lock: lock,
         }))
@@ -318,10 +252,7 @@ impl<'a> Run<'a> {
         let mut faults = Faults::default();
         let work = self.project.work(&self.id, &mut faults)?;
         faults.check()?;
-        Ok(Work {
-            route: self.project.route(&work.plan, &self.state),
-            ..work
-        })
+        Ok(self.project.routed(work, &self.state))
     }
 
     pub fn command(&self, through: Through) -> String {

@@ -303,7 +303,7 @@ impl From<Caller> for run::Advance {
             through: caller.through,
             owner: caller.owner,
             stated_family: caller.implementer,
-            ..Self::of_host()
+            ..Self::default()
         }
     }
 }
@@ -415,7 +415,7 @@ impl Command {
                 includes_archived: all,
             },
             Self::Advance(advance) => advance.request(),
-            Self::Deliver(Deliver::Advance { id }) => Request::Deliver(id, run::Advance::of_host()),
+            Self::Deliver(Deliver::Advance { id }) => Request::Deliver(id, run::Advance::default()),
             Self::Metrics { id } => Request::Status(id),
             Self::Models => Request::Models,
             Self::Quality(Quality::Init { write }) => Request::QualityInit { writes: write },

@@ -111,10 +111,7 @@ pub async fn perform(
         Reply::Answer(answer) => is_authoring && answer.reason == Reason::SpecFaults,
         Reply::View(view) => view["faults"].as_array().is_some_and(|it| !it.is_empty()),
     };
-    // A command's output must not be able to drive the terminal.
-    let plain = |text: String| {
-        print(text.replace(|it: char| it.is_control() && it != '\n' && it != '\t', ""))
-    };
+    let plain = |text: String| print(crate::text::printable(&text));
     match reply {
         _ if is_hook => {}
         reply if json => print_json(&reply.json())?,

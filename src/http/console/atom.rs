@@ -9,9 +9,10 @@ use uuid::Uuid;
 use super::graph::{self, Node};
 use super::page::{self, Answer, Problem, Visit, field, go_to, render_as};
 use super::timeline::{self, Moment};
+use crate::count::Count;
 use crate::memory::atom::{Atom, Kind, Status};
 use crate::memory::edit::Patch;
-use crate::memory::fields::{Content, Count, Summary, Tags, Unit};
+use crate::memory::fields::{Content, Summary, Tags, Unit};
 use crate::memory::relations::{Direction, Neighbourhood};
 
 const MOST_HISTORY: usize = 50;

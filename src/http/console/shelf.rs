@@ -6,12 +6,14 @@ use chrono::{NaiveDate, NaiveTime};
 use serde::Deserialize;
 
 use super::page::{self, Answer, Problem, Visit, field, filled, render};
+use crate::count::Count;
 use crate::memory::atom::{Kind, Status};
-use crate::memory::fields::{self, Count, Namespace, Tags, Time};
+use crate::memory::fields::{self, Namespace, Tags};
 use crate::memory::overview::{Breakdown, Card, Facets, Shelf, Signal};
 use crate::memory::search::{Filter, Search};
 use crate::text::size::Cost;
 use crate::text::{excerpt, terms};
+use crate::time::Time;
 
 const PAGE: usize = 25;
 const CARD_CHARACTERS: usize = 420;

@@ -3,7 +3,7 @@
 use super::atom::standing;
 use crate::memory::atom::Atom;
 use crate::memory::browse::{Event, History};
-use crate::memory::fields::Time;
+use crate::time::Time;
 
 pub struct Moment {
     pub at: Time,

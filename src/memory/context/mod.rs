@@ -8,11 +8,11 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::atom::View;
-use super::fields::Time;
 use super::search::{Mode, ScoredAtom, Search};
 use super::{Memory, Result};
 use crate::auth::Grants;
 use crate::text::size::Cost;
+use crate::time::Time;
 
 /// What to return beside the lines.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use crate::memory::fields::Time;
 use crate::memory::rank::Hit;
 use crate::text::size::{Cost, length};
 use crate::text::{excerpt, terms};
+use crate::time::Time;
 
 /// An excerpt shorter than this is worth showing only when nothing else is.
 const SHORTEST_USEFUL_EXCERPT: usize = 160;

@@ -10,7 +10,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use crate::memory::atom::{Brief, Kind, Status};
-use crate::memory::fields::Time;
+use crate::time::Time;
 
 #[derive(Debug, Deserialize)]
 pub struct Link {

@@ -2,7 +2,7 @@
 
 use super::Shard;
 use super::rows::{Rows, select_entries};
-use crate::memory::fields::Time;
+use crate::time::Time;
 
 /// The atoms that have changed since `then`, as they were. It stands over the present shard.
 pub async fn overlay(rows: &Rows, namespace: &str, then: Time) -> sqlx::Result<Shard> {

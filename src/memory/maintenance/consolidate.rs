@@ -6,13 +6,14 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::auth::Grants;
-use crate::memory::fields::{Namespace, Time};
+use crate::memory::fields::Namespace;
 use crate::memory::index::{Probe, Quantized};
 use crate::memory::relations::Edge;
 use crate::memory::store::Operation;
 use crate::memory::vectors::Embedding;
 use crate::memory::{Memory, Result};
 use crate::text::likeness::Trigrams;
+use crate::time::Time;
 
 #[derive(Clone)]
 pub struct Scan {

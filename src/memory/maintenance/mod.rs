@@ -11,11 +11,11 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::backfill::Lacking;
-use super::fields::Time;
 use super::store::Operation;
 use super::{Memory, Result};
 use crate::auth::{Grants, oauth};
 use crate::db;
+use crate::time::Time;
 pub(super) use runner::Runner;
 
 #[derive(

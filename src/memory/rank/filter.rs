@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::atom::{Kind, Status};
-use crate::memory::fields::{Tags, Time, Unit, moment};
+use crate::memory::fields::{Tags, Unit};
 use crate::memory::index::{Entry, Shard};
 use crate::text::dates::{self, Period};
+use crate::time::{Time, moment};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

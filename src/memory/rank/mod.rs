@@ -16,8 +16,8 @@ mod timing;
 
 use std::sync::Arc;
 
-use super::fields::Time;
 use super::index::{Entry, Probe, Shard, Slot};
+use crate::time::Time;
 pub use breakdown::{Breakdown, Signal};
 pub use filter::Filter;
 use keywords::Keywords;

@@ -8,10 +8,11 @@ use super::{Action, Outcome, slot};
 use crate::memory::Result;
 use crate::memory::atom::{Atom, Status, with_atom_columns};
 use crate::memory::create::NewAtom;
-use crate::memory::fields::{Object, Time};
+use crate::memory::fields::Object;
 use crate::memory::store::{self, Draft, Operation, Saving, Write, wording_hash};
 use crate::text::normalize::case_is_incidental;
 use crate::text::size::prefix;
+use crate::time::Time;
 
 impl Write<'_> {
     pub(super) async fn carry_out(&mut self, draft: &mut Draft, intent: Intent) -> Result<Outcome> {

@@ -10,12 +10,13 @@ use uuid::Uuid;
 
 use super::{Remember, split};
 use crate::memory::atom::Kind;
-use crate::memory::fields::{Content, Time, Unit};
+use crate::memory::fields::{Content, Unit};
 use crate::memory::index::Entry;
 use crate::memory::store::Draft;
 use crate::text::lexicon::is_negation;
 use crate::text::normalize::trim;
 use crate::text::{sentences, span_in, terms};
+use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

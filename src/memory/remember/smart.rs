@@ -14,10 +14,11 @@ use super::decision::{Decision, Plan};
 use super::{Path, Remember, slot};
 use crate::auth::Grants;
 use crate::config::{Config, GenerationApi, Setting, SmartModel, Switch};
+use crate::count::Count;
 use crate::crypto;
 use crate::db::budget::{self, Claim, Ledger, Term};
 use crate::memory::Memory;
-use crate::memory::fields::{Count, Query};
+use crate::memory::fields::Query;
 use crate::memory::index::Entry;
 use crate::memory::search::{Mode, Search};
 use crate::providers::generation::{Endpoint, Generator, Prompt};
@@ -36,30 +37,12 @@ supersede (the candidate is outdated by it), resolve (the candidate's task or pr
 (the candidate no longer applies). If unsure, create.";
 
 fn schema() -> Value {
-    let kinds = [
-        "fact",
-        "preference",
-        "person",
-        "event",
-        "task",
-        "note",
-        "procedure",
-        "concept",
-        "observation",
-    ];
-    let item = json!({
-        "type": "object",
-        "additionalProperties": false,
-        "required": ["content", "kind", "importance", "action", "targetAtomId"],
-        "properties": {
-            "content": {"type": "string"},
-            "kind": {"type": "string", "enum": kinds},
-            "importance": {"type": "number"},
-            "action": {"type": "string", "enum": ["create", "skip", "supersede", "resolve", "deprecate"]},
-            "targetAtomId": {"type": ["string", "null"]},
-        },
-    });
-    json!({"type": "object", "additionalProperties": false, "required": ["atoms"], "properties": {"atoms": {"type": "array", "items": item}}})
+    let kinds = crate::memory::atom::Kind::ALL
+        .map(|kind| kind.to_string())
+        .join("|");
+    crate::providers::generation::strict_schema(&json!({"atoms": [{
+        "content": "string", "kind": kinds, "importance": "number", "action": "create|skip|supersede|resolve|deprecate", "targetAtomId": "string?",
+    }]}))
 }
 
 pub(in crate::memory) struct Smart {

@@ -5,9 +5,9 @@ use uuid::Uuid;
 use crate::crypto;
 use crate::memory::atom::{Atom, Status};
 use crate::memory::create::NewAtom;
-use crate::memory::fields::Time;
 use crate::memory::vectors::Embedding;
 use crate::text::normalize::{layout, normalize, wording};
+use crate::time::Time;
 
 pub(in crate::memory) struct Draft {
     pub id: Uuid,

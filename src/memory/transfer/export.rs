@@ -14,8 +14,9 @@ use crate::memory::Memory;
 use crate::memory::atom::{Atom, with_atom_columns};
 use crate::memory::browse::Version;
 use crate::memory::feedback::Feedback;
-use crate::memory::fields::{Namespace, Time};
+use crate::memory::fields::Namespace;
 use crate::memory::relations::Relation;
+use crate::time::Time;
 
 pub struct Exported {
     pub atoms: u64,

@@ -37,6 +37,16 @@ pub fn limits(
     )
 }
 
+/// How many models a workflow must hear.
+pub fn min_models(consultation: &Consultation, workflow: &str) -> usize {
+    consultation
+        .workflows
+        .get(workflow)
+        .and_then(|it| it.min_models)
+        .unwrap_or(1)
+        .max(1)
+}
+
 impl<'a> Chain<'a> {
     /// The first answer, and its provider's place in the chain. An outer error from `attempt` ends the search.
     pub async fn first_answer<T, F>(

@@ -37,8 +37,6 @@ pub struct Reading<'a> {
 pub struct Reply {
     pub answer: Result<Value, Miss>,
     pub usage: Usage,
-    /// The part of the input that came from the provider's cache.
-    pub cached_tokens: u32,
     pub requests: u32,
     pub session: Option<String>,
 }
@@ -186,7 +184,6 @@ pub async fn ask(
                 program.show()
             ))),
             usage: Usage::default(),
-            cached_tokens: 0,
             requests: 0,
             session: None,
         },
@@ -238,6 +235,10 @@ fn read(program: AgentCli, finished: &Finished) -> Reply {
         u32::try_from(counts.fold(0, u64::saturating_add)).unwrap_or(u32::MAX)
     };
     let usage = Usage {
+        cached_tokens: sum(&[
+            "/usage/cache_read_input_tokens",
+            "/usage/cached_input_tokens",
+        ]),
         input_tokens: sum(&[
             "/usage/input_tokens",
             "/usage/cache_creation_input_tokens",
@@ -275,10 +276,6 @@ fn read(program: AgentCli, finished: &Finished) -> Reply {
     let reply = |answer| Reply {
         answer,
         usage,
-        cached_tokens: sum(&[
-            "/usage/cache_read_input_tokens",
-            "/usage/cached_input_tokens",
-        ]),
         requests: sum(&["/num_turns"]).max(1),
         session: ["/session_id", "/thread_id"]
             .into_iter()

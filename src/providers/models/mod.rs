@@ -71,6 +71,7 @@ impl Models {
             usage = Usage {
                 input_tokens: tokens(prompt.instructions) + tokens(prompt.input),
                 output_tokens: tokens(&answer.to_string()),
+                cached_tokens: 0,
             };
         }
         Called { answer, usage }

@@ -103,8 +103,8 @@ impl Engine {
                 body["start_date"] =
                     json!(chrono::Utc::now().date_naive() - chrono::Days::new(days.into()))
             }
-            (TavilyTopic::General, _, Some(country)) => {
-                body["country"] = country.english_name().into()
+            (TavilyTopic::General, _, Some(country)) if let Some(name) = country.english_name() => {
+                body["country"] = name.into()
             }
             _ => {}
         }

@@ -134,11 +134,9 @@ impl Reader {
     }
 
     fn end_paragraph(&mut self, closing: &str) {
-        static SOURCES: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(
-                r"(?i)^[*0-9. ]*(?:sources|references|bibliography|citations|works)(?: (?:cited|used|consulted))?[:* ]*$",
-            )
-        });
+        let sources_pattern = regex::regex!(
+            r"(?i)^[*0-9. ]*(?:sources|references|bibliography|citations|works)(?: (?:cited|used|consulted))?[:* ]*$"
+        );
         let text = crate::text::canonical::of_plain(&std::mem::take(&mut self.text));
         if text.is_empty() {
             return;
@@ -148,8 +146,8 @@ impl Reader {
             || (opening.is_empty()
                 && text.starts_with("**")
                 && text.trim_end_matches(':').ends_with("**"));
-        if is_heading || SOURCES.is_match(&text) {
-            self.in_sources = SOURCES.is_match(&text);
+        if is_heading || sources_pattern.is_match(&text) {
+            self.in_sources = sources_pattern.is_match(&text);
         }
         let is_title = opening == "# " && self.blocks.is_empty();
         if !self.in_sources && !is_title {
@@ -302,10 +300,10 @@ pub fn with_markers(sentence: &str, mut replace: impl FnMut(Vec<usize>) -> Strin
 
 /// Without the numbers that only count sections and rows, or index an array.
 pub fn without_numbering(sentence: &str) -> String {
-    static NUMBERING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^(?:\*\*)?(?:(?:Finding|Step|Part|Section|Option) )?1?[0-9](?:[.:)]|\.[0-9]) (?<word>\p{Lu})|^\| 1?[0-9] \||(?<name>\w)\\?\[[0-9]+\\?\]",
-        )
-    });
-    NUMBERING.replace_all(sentence, "$word$name").into_owned()
+    let numbering_pattern = regex::regex!(
+        r"^(?:\*\*)?(?:(?:Finding|Step|Part|Section|Option) )?1?[0-9](?:[.:)]|\.[0-9]) (?<word>\p{Lu})|^\| 1?[0-9] \||(?<name>\w)\\?\[[0-9]+\\?\]"
+    );
+    numbering_pattern
+        .replace_all(sentence, "$word$name")
+        .into_owned()
 }

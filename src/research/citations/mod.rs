@@ -4,7 +4,6 @@ mod draft;
 mod markdown;
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -144,10 +143,8 @@ fn locate(text: &str, quote: &str) -> Option<Range<usize>> {
 
 /// Why `evidence` cannot bear out `words`, as far as that shows without a model.
 pub fn fault(words: &str, evidence: &str) -> Option<String> {
-    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)(?:\w+://|www\.|[\w.+-]+@[\w-]+\.)\S*\w").expect("the pattern is valid")
-    });
-    if ADDRESS
+    let address_pattern = regex::regex!(r"(?i)(?:\w+://|www\.|[\w.+-]+@[\w-]+\.)\S*\w");
+    if address_pattern
         .find_iter(words)
         .any(|address| !evidence.contains(address.as_str()))
     {

@@ -163,9 +163,10 @@ impl Job {
         };
         let usual = parts
             .iter()
-            .map(|part| part.timeout(&research.config))
+            .map(|part| (!part.is_rider(), part.timeout(&research.config)))
             .max()
-            .unwrap_or_default();
+            .unwrap_or_default()
+            .1;
         let (tokens, pause) = (&AtomicU32::new(0), chain.pause);
         let attempt = |spec| async move {
             let (limit, max_output_tokens) = chain::limits(consultation, WORKFLOW, spec, usual);

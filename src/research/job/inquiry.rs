@@ -14,6 +14,11 @@ use crate::research::views::{FailedTopic, Phase, Topic, TopicState};
 use crate::text::size::prefix;
 use crate::text::terms::content_stems;
 
+// The quality gates. Until the last two are passed, no reflection can end the searching.
+const LEAST_TOPICS: usize = 2;
+const LEAST_SOURCES: usize = 3;
+const LEAST_FINDINGS: usize = 2;
+
 impl Job {
     pub(super) async fn inquire(self: &Arc<Self>, beat: &Heartbeat, crew: &Crew) {
         let ((), mut topics) = join(self.consult_memory(beat), self.plan(beat)).await;
@@ -121,7 +126,10 @@ impl Job {
             planned.insert(0, request.query.clone());
         }
         let topics = self.distinct(planned, &[]);
-        self.audit("planning_result", json!({"sub_queries": topics}));
+        self.audit(
+            "planning_result",
+            json!({"sub_queries": topics, "quality_ok": topics.len() >= LEAST_TOPICS}),
+        );
         topics
     }
 
@@ -150,11 +158,11 @@ impl Job {
             let (job, topic) = (Arc::clone(self), topic.clone());
             move |beat: Heartbeat| async move {
                 let done = job.research_topic(&beat, (iteration, number), &topic).await;
-                done.inspect(|()| {
-                    let progress = &mut job.notebook().progress;
-                    progress.sub_queries_completed += 1;
-                    progress.topics[first + number].state = TopicState::Done;
-                })
+                if done.is_ok() {
+                    job.notebook().progress.complete_topic(first + number);
+                    job.checkpoint(None).await;
+                }
+                done
             }
         };
         let researchers: Vec<_> = topics.iter().enumerate().map(researcher).collect();
@@ -175,8 +183,8 @@ impl Job {
                 progress.topics[first + number].state = TopicState::Failed;
             }
         }
-        let added = self.notebook().library.all().len() - sources_before;
-        self.audit("gathering_result", json!({"sources_added": added}));
+        let sources = self.notebook().library.all().len();
+        self.audit("gathering_result", json!({"sources_added": sources - sources_before, "quality_ok": sources >= LEAST_SOURCES}));
     }
 
     /// Notes gaps and contradictions, and returns the searches to make next.
@@ -251,7 +259,7 @@ impl Job {
             .take(10)
             .map(|it| prefix(it, 300).to_owned())
             .collect();
-        self.audit("analysis_result", json!({"findings": findings, "gaps": gaps.iter().map(|it| json!({"description": it})).collect::<Vec<_>>()}));
+        self.audit("analysis_result", json!({"quality_ok": findings.len() >= LEAST_FINDINGS, "findings": findings, "gaps": gaps.iter().map(|it| json!({"description": it})).collect::<Vec<_>>()}));
         if !answers.contradictions.is_empty() {
             self.audit(
                 "contradictions_detected",
@@ -262,8 +270,10 @@ impl Job {
             let mut notebook = self.notebook();
             (notebook.gaps, notebook.contradictions) = (gaps, answers.contradictions);
         }
+        let passes_gates = findings.len() >= LEAST_FINDINGS
+            && self.notebook().library.all().len() >= LEAST_SOURCES;
         match self.reflected(answers.reflection) {
-            Some(verdict) if verdict.proceed => Vec::new(),
+            Some(verdict) if verdict.proceed && passes_gates => Vec::new(),
             Some(verdict) => [answers.follow_up_queries, verdict.adjustments].concat(),
             None => answers.follow_up_queries,
         }

@@ -259,7 +259,8 @@ impl Job {
         reflection.inspect(|it| {
             self.audit(
                 "reflection_complete",
-                json!({"proceed": it.proceed, "adjustments": it.adjustments.len()}),
+                json!({"proceed": it.proceed, "adjustments": it.adjustments.len(), "suggestions": it.adjustments,
+                    "quality_assessment": it.quality_assessment, "rationale": it.rationale}),
             )
         })
     }

@@ -113,15 +113,10 @@ impl Job {
                 .collect();
             let input =
                 json!({"question": self.question(), "evidence": evidence, "sentences": sentences});
-            let judges = self
-                .research
-                .config
-                .consultation
-                .workflows
-                .get(WORKFLOW)
-                .and_then(|it| it.min_models)
-                .unwrap_or(1)
-                .max(1);
+            let judges = crate::providers::models::chain::min_models(
+                &self.research.config.consultation,
+                WORKFLOW,
+            );
             if judges > self.chain(Part::Support).len().max(1) {
                 self.warn(format!(
                     "min_models is {judges}, and fewer providers are configured"

@@ -278,6 +278,8 @@ async fn memories_go_into_packets_and_decisions_into_memory_only_where_there_is_
     repo.json("advance greet --undo-land --decision-ref chat")
         .await;
     assert_lacks(repo.home.ok(&["recall", "one script"]).await, "tiny");
+    repo.land().await;
+    assert_has(repo.home.ok(&["recall", "one script"]).await, "tiny");
 }
 
 #[tokio::test]

@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 
 use super::{Source, parse};
 use crate::memory::atom::Kind;
-use crate::memory::fields::{Object, Time};
+use crate::memory::fields::Object;
 use crate::memory::transfer::{Incoming, Item};
 use crate::text::normalize::tidy_lines;
 use crate::text::passages::passages;
 use crate::text::size::prefix;
+use crate::time::Time;
 
 struct Turn {
     speaker: &'static str,
@@ -125,9 +126,11 @@ struct GptAuthor {
 }
 
 /// Private-use characters wrap the references that the app shows as chips.
-static GPT_MARKERS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new("\u{E200}entity\u{E202}\\[\"[^\"]*\", ?\"([^\"]*)\"[^\u{E201}]*\u{E201}|\u{E200}[^\u{E201}]*\u{E201}").expect("the pattern is valid")
-});
+fn gpt_markers_pattern() -> &'static Regex {
+    regex::regex!(
+        "\u{E200}entity\u{E202}\\[\"[^\"]*\", ?\"([^\"]*)\"[^\u{E201}]*\u{E201}|\u{E200}[^\u{E201}]*\u{E201}"
+    )
+}
 
 impl GptChat {
     fn path_from<'a>(&'a self, end: &'a GptNode) -> impl Iterator<Item = &'a GptNode> {
@@ -165,7 +168,7 @@ impl GptChat {
                     && message.recipient.as_deref().is_none_or(|it| it == "all")
             });
         let turns = shown.filter_map(|message| {
-            let text = GPT_MARKERS
+            let text = gpt_markers_pattern()
                 .replace_all(&spoken(&message.content["parts"]), "$1")
                 .into_owned();
             Some(Turn {

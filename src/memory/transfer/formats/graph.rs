@@ -6,10 +6,11 @@ use uuid::Uuid;
 
 use super::{Source, parse};
 use crate::memory::atom::Kind;
-use crate::memory::fields::{Object, RelationType, Time};
+use crate::memory::fields::{Object, RelationType};
 use crate::memory::relations::{Relation, RelationDetails};
 use crate::memory::transfer::{Incoming, Item, Piece, derived_id};
 use crate::text::size::prefix;
+use crate::time::Time;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

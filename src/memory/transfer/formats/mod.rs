@@ -8,16 +8,15 @@ mod portable;
 use std::cell::Cell;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
-use std::sync::LazyLock;
 
-use regex::bytes::Regex;
 use serde::de::{DeserializeOwned, Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Item, Row};
 use crate::files::is_hidden;
-use crate::memory::fields::{Namespace, Time};
+use crate::memory::fields::Namespace;
+use crate::time::Time;
 
 /// One line, one conversation or one note file must fit in this.
 const LARGEST_UNIT: u64 = 256 << 20;
@@ -217,11 +216,9 @@ fn parse<T: DeserializeOwned>(value: Value) -> Result<T, String> {
 
 /// JavaScript programs cut text between the halves of an emoji, and write out the half that is left.
 fn json(bytes: &[u8]) -> serde_json::Result<Value> {
-    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
-            .expect("the pattern is valid")
-    });
-    serde_json::from_slice(&ESCAPES.replace_all(bytes, b"$1"))
+    let escapes_pattern =
+        regex::bytes::regex!(r"(?i-u)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..");
+    serde_json::from_slice(&escapes_pattern.replace_all(bytes, b"$1"))
 }
 
 /// Without its "at line 1", which counts from the wrong place.

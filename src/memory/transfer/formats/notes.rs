@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::{LARGEST_UNIT, Source};
 use crate::memory::atom::Kind;
-use crate::memory::fields::{Object, Tags, Time};
+use crate::memory::fields::{Object, Tags};
 use crate::memory::transfer::Incoming;
 use crate::text::normalize::tidy_lines;
 use crate::text::passages::{Passage, passages};
 use crate::text::size::prefix;
+use crate::time::Time;
 
 #[derive(Default)]
 struct FrontMatter {

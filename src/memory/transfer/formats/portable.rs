@@ -8,10 +8,11 @@ use super::{Source, parse};
 use crate::memory::atom::{Kind, Status};
 use crate::memory::browse::Version;
 use crate::memory::feedback::Feedback;
-use crate::memory::fields::{Namespace, Object, RelationType, Summary, Tags, Time, Unit};
+use crate::memory::fields::{Namespace, Object, RelationType, Summary, Tags, Unit};
 use crate::memory::relations::{Relation, RelationDetails};
 use crate::memory::store::Past;
 use crate::memory::transfer::{Incoming, Item, Piece, Provenance};
+use crate::time::Time;
 
 pub const TOO_NEW: &str = "this export is of a newer version; upgrade Foundation";
 
