@@ -17,6 +17,9 @@ use crate::research::Research;
 
 /// After this, callers are served by keyword while the model's download goes on.
 const MODEL_PATIENCE: Duration = Duration::from_secs(45);
+/// Recall is nearly as good without it, so a slow download is not waited out.
+const RERANKER_PATIENCE: Duration = Duration::from_secs(10);
+const RERANKER_RETRY: Duration = Duration::from_secs(15 * 60);
 
 pub struct App {
     pub database: Database,
@@ -59,11 +62,33 @@ impl App {
         }
     }
 
-    /// Waits for the local model, so that the first recall is not by keyword only.
+    /// Waits for the local embedder, so that the first write or search is not by keyword only.
     pub async fn warm_up(&self) {
         let memory = Arc::clone(&self.memory);
         let loading = tokio::spawn(async move { memory.vectors().warm_up().await });
         let _ = tokio::time::timeout(MODEL_PATIENCE, loading).await;
+    }
+
+    /// Waits for the reranker as well, so that the first recall is as good as any.
+    pub async fn warm_up_for_recall(&self) {
+        let (memory, (tried, first_try)) = (
+            Arc::clone(&self.memory),
+            tokio::sync::oneshot::channel::<()>(),
+        );
+        tokio::spawn(async move {
+            let mut tried = Some(tried);
+            while let Some(reranker) = memory.reranker()
+                && let Err(error) = reranker.warm_up().await
+            {
+                tracing::warn!("recall goes without the reranker for now: {error:#}");
+                tried.take();
+                tokio::time::sleep(RERANKER_RETRY).await;
+            }
+        });
+        let _ = tokio::join!(
+            self.warm_up(),
+            tokio::time::timeout(RERANKER_PATIENCE, first_try)
+        );
     }
 
     pub async fn diagnostics(&self, grants: &Grants) -> memory::Result<Value> {

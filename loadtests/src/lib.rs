@@ -2,8 +2,10 @@
 
 mod client;
 pub mod faults;
+pub mod features;
 pub mod hostile;
 mod mix;
+mod prose;
 pub mod research;
 mod server;
 pub mod stand_in;

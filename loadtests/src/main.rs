@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use foundation_loadtests::{faults, hostile, research, steady};
+use foundation_loadtests::{faults, features, hostile, research, steady};
 
 const USAGE: &str = "usage: foundation-loadtests PROGRAM [TRIAL[=SECONDS]]...
-trials: load, overload, soak, faults, slow, disk=FOLDER, and for research: speed, crowd, kills (the default)";
+trials: load, overload, soak, faults, slow, disk=FOLDER, features=ATOMS, namespaces, local, and for research: speed, crowd, kills (the default)";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -31,6 +31,11 @@ async fn main() -> anyhow::Result<()> {
             "overload" => steady::overload(&program, time(20)?).await?,
             "soak" => steady::soak(&program, time(1800)?).await?,
             "faults" => faults::run(&program, time(600)?, 1).await?,
+            "features" => {
+                features::on_one_namespace(&program, value.context(USAGE)?.parse()?).await?
+            }
+            "namespaces" => features::on_many_namespaces(&program).await?,
+            "local" => features::with_local_models(&program).await?,
             "slow" => hostile::slow_and_large(&program).await?,
             "disk" => hostile::full_disk(&program, value.context(USAGE)?.as_ref()).await?,
             "speed" | "crowd" | "kills" => research::measure(name, &program).await?,

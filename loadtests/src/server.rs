@@ -85,6 +85,42 @@ impl Install {
         Ok(root.display().to_string())
     }
 
+    /// The program with this installation's settings, and none of the user's own.
+    pub fn command(&self, variables: &[(&str, &str)]) -> anyhow::Result<Command> {
+        let cache = std::env::var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or(std::env::home_dir().map(|home| home.join(".cache")));
+        let is_passed_on = |name: &str| {
+            name == "PATH"
+                || name == "FOUNDRY_CACHE_DIR"
+                || name.starts_with("SSL_")
+                || name.to_lowercase().ends_with("_proxy")
+        };
+        let mut command = Command::new(&self.program);
+        command
+            .env_clear()
+            .envs(std::env::vars().filter(|(name, _)| is_passed_on(name)));
+        command
+            .env(
+                "XDG_CACHE_HOME",
+                cache.context("there is no home directory")?,
+            )
+            .env("HOME", self.path(""))
+            .env("FOUNDRY_DATA_DIR", self.path("data"));
+        command.envs([
+            ("FOUNDATION_ADMIN_KEY", ADMIN_KEY),
+            ("REQUEST_RATE_LIMIT_PER_MINUTE", "0"),
+            ("METRICS_ENABLED", "true"),
+            ("MCP_TOOL_PROFILE", "full"),
+            ("EXPOSE_MAINTENANCE_TOOLS", "true"),
+        ]);
+        command
+            .envs(variables.iter().copied())
+            .current_dir("/")
+            .kill_on_drop(true);
+        Ok(command)
+    }
+
     fn cluster(&self) -> Option<PathBuf> {
         let record: Value =
             serde_json::from_slice(&std::fs::read(self.path("data/postgres.json")).ok()?).ok()?;
@@ -118,41 +154,14 @@ impl Server {
         let port = std::net::TcpListener::bind("127.0.0.1:0")?
             .local_addr()?
             .port();
-        let cache = std::env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or(std::env::home_dir().map(|home| home.join(".cache")));
-        // The user's own keys and database must not be used.
-        let is_passed_on = |name: &str| {
-            name == "PATH"
-                || name == "FOUNDRY_CACHE_DIR"
-                || name.starts_with("SSL_")
-                || name.to_lowercase().ends_with("_proxy")
-        };
-        let log = install.path(&format!("{port}.log"));
-        let mut command = Command::new(&install.program);
+        let (log, mut command) = (
+            install.path(&format!("{port}.log")),
+            install.command(variables)?,
+        );
         command
             .arg("serve")
-            .env_clear()
-            .envs(std::env::vars().filter(|(name, _)| is_passed_on(name)));
-        command
-            .env(
-                "XDG_CACHE_HOME",
-                cache.context("there is no home directory")?,
-            )
-            .env("HOME", install.path(""))
-            .env("FOUNDRY_DATA_DIR", install.path("data"));
-        command.env("PORT", port.to_string()).envs([
-            ("FOUNDATION_ADMIN_KEY", ADMIN_KEY),
-            ("REQUEST_RATE_LIMIT_PER_MINUTE", "0"),
-            ("METRICS_ENABLED", "true"),
-            ("MCP_TOOL_PROFILE", "full"),
-            ("EXPOSE_MAINTENANCE_TOOLS", "true"),
-        ]);
-        command
-            .envs(variables.iter().copied())
-            .current_dir("/")
-            .stderr(std::fs::File::create(&log)?)
-            .kill_on_drop(true);
+            .env("PORT", port.to_string())
+            .stderr(std::fs::File::create(&log)?);
         let child = command
             .spawn()
             .with_context(|| format!("cannot run {}", install.program.display()))?;

@@ -172,4 +172,13 @@ async fn check_embeddings(app: &App, findings: &mut Findings) {
         },
         _ => findings.ok("embeddings", "off, so recall is by keyword only"),
     }
+    if let Some(reranker) = app.memory.reranker() {
+        match reranker.warm_up().await {
+            Ok(()) => findings.ok("reranker", &reranker.name),
+            Err(error) => findings.warn(
+                "reranker",
+                format!("recall goes without it: {error:#}. RERANKER=none turns it off"),
+            ),
+        }
+    }
 }

@@ -106,7 +106,7 @@ impl Recall {
             ..Search::new(query, self.namespace)
         };
         with_app(config, async |app| {
-            app.warm_up().await;
+            app.warm_up_for_recall().await;
             // Someone who runs no server has nothing else to make up for a missed vector.
             let backlog = app
                 .memory

@@ -85,6 +85,11 @@ enum Command {
     /// Manage the secret that signs evidence
     #[command(subcommand)]
     Secret(Secret),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print a part of the manual as Markdown
+    #[command(subcommand)]
+    Reference(Reference),
     /// Show each setting and where its value came from
     Config {
         /// Print JSON
@@ -96,23 +101,33 @@ enum Command {
 }
 
 #[derive(Subcommand)]
+enum Reference {
+    /// Every setting
+    Settings,
+    /// Every MCP tool, with its arguments
+    Tools,
+}
+
+#[derive(Subcommand)]
 enum Secret {
     /// Replace it. Receipts and gate verdicts that are still to be used must be made again
     Rotate,
 }
 
-fn parse() -> Result<(Command, Shared), clap::Error> {
-    let is_change = change::Command::has_subcommand;
-    let with_shared = |command: clap::Command| {
-        if is_change(command.get_name()) {
-            Shared::augment_args(command)
-        } else {
-            command
+fn command_line() -> clap::Command {
+    Cli::command().mut_subcommands(|command| {
+        match change::Command::has_subcommand(command.get_name()) {
+            true => Shared::augment_args(command),
+            false => command,
         }
-    };
-    let matches = Cli::command()
-        .mut_subcommands(with_shared)
-        .try_get_matches()?;
+    })
+}
+
+fn parse() -> Result<(Command, Shared), clap::Error> {
+    let (matches, is_change) = (
+        command_line().try_get_matches()?,
+        change::Command::has_subcommand,
+    );
     let shared = matches
         .subcommand()
         .filter(|it| is_change(it.0))
@@ -147,8 +162,14 @@ pub async fn run() -> ExitCode {
 }
 
 async fn dispatch(command: Command, shared: Shared) -> anyhow::Result<()> {
-    if matches!(command, Command::ReadPdf) {
-        return research::read_pdf();
+    match command {
+        Command::ReadPdf => return research::read_pdf(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command_line(), "foundation", &mut script);
+            return Ok(std::io::stdout().write_all(&script)?);
+        }
+        _ => {}
     }
     let loaded = config::load(&Sources::of_process());
     if matches!(command, Command::Doctor { stage: None, .. }) {
@@ -181,6 +202,8 @@ async fn dispatch(command: Command, shared: Shared) -> anyhow::Result<()> {
                 file.display()
             ))
         }
+        Command::Reference(Reference::Settings) => print(config::reference::markdown()),
+        Command::Reference(Reference::Tools) => print(serve::tool_reference(config.clone()).await?),
         Command::Reembed => memory::reembed(config).await,
         Command::Connect(command) => command.run(&loaded),
         Command::Config { json } => settings::show(&loaded.effective, json),
@@ -190,7 +213,7 @@ async fn dispatch(command: Command, shared: Shared) -> anyhow::Result<()> {
             stage: Some(stage),
             json,
         } => change::perform(config, Request::Doctor(stage), Shared { json, ..shared }).await,
-        Command::Doctor { .. } | Command::ReadPdf => {
+        Command::Doctor { .. } | Command::ReadPdf | Command::Completions { .. } => {
             unreachable!("handled before the configuration is required")
         }
     }

@@ -3,14 +3,16 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use html_escape::encode_double_quoted_attribute;
+use reqwest::StatusCode;
 
 use super::{print, with_database};
-use crate::auth::Keys;
 use crate::auth::sessions::{LINK_TERM, Sessions};
+use crate::auth::{Keys, key_file};
 use crate::config::Config;
+use crate::db::Database;
 use crate::files;
 use crate::http::console;
 
@@ -24,58 +26,79 @@ pub struct Open {
     read_only: bool,
 }
 
+const OTHER_SETTINGS: &str =
+    "the server has another key or database; run this with the settings of `foundation serve`";
+
 impl Open {
     pub async fn run(self, config: &Config) -> anyhow::Result<()> {
-        ensure!(
-            config.server.console,
-            "the console is turned off by CONSOLE_ENABLED"
-        );
-        check_ready(&config.server.local_origin()).await?;
-        let keys = Keys::load(config)?;
-        let variable = if self.read_only {
-            "FOUNDATION_READ_ONLY_KEY"
-        } else {
-            "FOUNDATION_ADMIN_KEY"
+        let (path, note) = match status_at(config, console::HOME).await? {
+            StatusCode::OK => (console::HOME.to_owned(), String::new()),
+            StatusCode::UNAUTHORIZED => (
+                self.entrance(config).await?,
+                format!(
+                    " It works once, within {} minutes.",
+                    LINK_TERM.as_secs() / 60
+                ),
+            ),
+            StatusCode::NOT_FOUND => bail!("the server has no console; see CONSOLE_ENABLED"),
+            status => bail!("the server answers {status}; try again shortly"),
         };
-        let key = keys
-            .first(!self.read_only)
-            .with_context(|| format!("{variable} is not set"))?;
-        let token = with_database(config, async |database| {
-            Ok(Sessions {
-                keys: &keys,
-                pool: &database.pool,
-            }
-            .link(key)
-            .await?)
-        })
-        .await?;
-        let link = format!("{}{}?token={token}", config.server.origin(), console::ENTER);
+        let link = config.server.origin() + &path;
         let opening = if self.print || launch(config, &link).is_err() {
             "Open"
         } else {
             "If no browser opens, open"
         };
-        eprintln!(
-            "{opening} this link. It works once, within {} minutes.\n",
-            LINK_TERM.as_secs() / 60
-        );
+        eprintln!("{opening} this link.{note}\n");
         print(link)
+    }
+
+    /// The path of a link that the server will accept. It makes no key or database that is not there.
+    async fn entrance(&self, config: &Config) -> anyhow::Result<String> {
+        let has_key = self.read_only || config.auth.has_admin_key() || key_file(config)?.exists();
+        ensure!(has_key && Database::exists(config).await, OTHER_SETTINGS);
+        let keys = Keys::load(config)?;
+        let key = keys
+            .first(!self.read_only)
+            .context("FOUNDATION_READ_ONLY_KEY is not set")?;
+        let issue = async |database: &Database| {
+            let sessions = Sessions {
+                keys: &keys,
+                pool: &database.pool,
+            };
+            let path = async || {
+                sessions
+                    .link(key)
+                    .await
+                    .map(|token| format!("{}?token={token}", console::ENTER))
+                    .map_err(|_| anyhow!(OTHER_SETTINGS))
+            };
+            // One link is spent to see that the next will work.
+            ensure!(
+                status_at(config, &path().await?).await?.is_redirection(),
+                OTHER_SETTINGS
+            );
+            path().await
+        };
+        with_database(config, issue).await
     }
 }
 
-async fn check_ready(origin: &str) -> anyhow::Result<()> {
+async fn status_at(config: &Config, path: &str) -> anyhow::Result<StatusCode> {
     let client = reqwest::Client::builder()
         .no_proxy()
-        .timeout(Duration::from_secs(5))
-        .build()?;
-    let answer = client.get(format!("{origin}/ready")).send().await.ok();
-    let answer = answer
-        .with_context(|| format!("nothing answers at {origin}; start `foundation serve` first"))?;
-    ensure!(
-        answer.status().is_success(),
-        "the server at {origin} is not ready; try again shortly"
-    );
-    Ok(())
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(Duration::from_secs(30));
+    let origin = config.server.local_origin();
+    let answer = client
+        .build()?
+        .get(format!("{origin}{path}"))
+        .send()
+        .await
+        .ok();
+    Ok(answer
+        .with_context(|| format!("nothing answers at {origin}; start `foundation serve` first"))?
+        .status())
 }
 
 /// Through a private page that redirects, since every user can read a command line.

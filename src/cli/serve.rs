@@ -123,7 +123,7 @@ async fn run_beside_app(
         }
     };
     tokio::select! {
-        () = app.warm_up() => {}
+        () = app.warm_up_for_recall() => {}
         served = &mut serving => {
             app.close().await;
             return served;
@@ -169,4 +169,21 @@ fn announce(config: &Config, listener: &http::Listener) -> anyhow::Result<()> {
         ),
     }
     Ok(())
+}
+
+/// The reference of every tool, whatever the settings would list.
+pub async fn tool_reference(mut config: Config) -> anyhow::Result<String> {
+    (
+        config.server.tool_profile,
+        config.server.expose_maintenance_tools,
+        config.research.enabled,
+    ) = (crate::config::ToolProfile::Full, true, true);
+    (
+        config.feature_flags.autonomy_sessions,
+        config.feature_flags.autonomy_fidelity_gates,
+    ) = (true, true);
+    Ok(Early::start(&config, Reach::Nowhere)
+        .await?
+        .server(&config, None)
+        .reference())
 }

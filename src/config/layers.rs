@@ -30,6 +30,7 @@ pub(super) enum Trust {
 
 pub(super) struct Spec {
     pub key: &'static str,
+    pub note: &'static str,
     pub default: &'static str,
     /// The first that is set wins.
     pub variables: &'static [&'static str],

@@ -4,6 +4,7 @@
 mod autonomy;
 mod layers;
 mod namespaces;
+pub mod reference;
 mod research;
 mod settings;
 mod values;

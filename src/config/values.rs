@@ -220,6 +220,7 @@ choice!(LogFormat { Text = "text", Json = "json" });
 choice!(LogLevel { Debug = "debug", Info = "info", Warn = "warn" | "warning", Error = "error" | "critical" });
 choice!(Provider { Local = "local", None = "none", OpenAi = "openai", Google = "google" | "gemini", OpenRouter = "openrouter", Ollama = "ollama" });
 choice!(GenerationApi { Responses = "responses", Chat = "chat", Anthropic = "anthropic" });
+choice!(RerankerChoice { Auto = "auto", Local = "local", None = "none" });
 choice!(Switch { Auto = "auto", On = "true" | "1" | "yes" | "on", Off = "false" | "0" | "no" | "off" });
 
 /// Moves a value into the range.

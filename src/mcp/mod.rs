@@ -8,6 +8,7 @@ mod edit_tools;
 mod guides;
 mod maintenance_tools;
 mod memory_tools;
+mod reference;
 mod research_tool;
 mod slow_calls;
 pub mod stdio;

@@ -160,9 +160,14 @@ impl View {
 impl Atom {
     pub fn view(self, detailed: bool) -> View {
         if detailed {
-            return View::Detailed(Box::new(self));
+            View::Detailed(Box::new(self))
+        } else {
+            View::Brief(self.brief())
         }
-        View::Brief(Brief {
+    }
+
+    pub fn brief(self) -> Brief {
+        Brief {
             id: self.id,
             namespace: self.namespace,
             kind: self.kind,
@@ -170,7 +175,7 @@ impl Atom {
             content: self.content,
             summary: self.summary,
             tags: self.tags,
-        })
+        }
     }
 
     pub fn has_expired(&self) -> bool {

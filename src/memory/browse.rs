@@ -1,13 +1,17 @@
 //! Looking at what is stored without a query: lists, an atom's history, and totals.
 
+use std::cmp::Reverse;
+use std::ops::Range;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sqlx::AssertSqlSafe;
 use uuid::Uuid;
 
 use super::atom::{Atom, Kind, Status, as_text};
 use super::fields::{Namespace, Tags, namespace_or_all};
+use super::index::{self, Entry, Shard, Slot};
+use super::rank::Filter;
 use super::{Memory, Result, store};
 use crate::auth::Grants;
 use crate::count::Count;
@@ -114,40 +118,112 @@ struct KindCount {
     count: i64,
 }
 
+impl Sort {
+    /// The least comes first.
+    fn key(self, entry: &Entry) -> (Reverse<(u64, Time, i64)>, Uuid) {
+        let (importance, time) = match self {
+            Self::Updated => (0.0, entry.updated_at),
+            Self::Created => (0.0, entry.created_at),
+            Self::Importance => (entry.importance.abs(), entry.updated_at),
+        };
+        (
+            Reverse((importance.to_bits(), time, entry.sequence)),
+            entry.id,
+        )
+    }
+}
+
+fn stretch(
+    shards: &[&Shard],
+    filter: &Filter,
+    sort: Sort,
+    places: Range<usize>,
+) -> (Vec<Uuid>, Option<usize>) {
+    let (mut kept, mut bar, mut total) = (Vec::new(), None, 0);
+    for (shard, weights) in shards.iter().zip(filter.weigh(shards, Time::now())) {
+        // Later slots mostly come first, so from that end few atoms pass the bar.
+        let slots = (0..weights.len()).rev().filter(|slot| weights[*slot] > 0.0);
+        for key in slots
+            .filter_map(|slot| shard.entry(slot as Slot))
+            .map(|entry| sort.key(entry))
+        {
+            total += 1;
+            kept.extend(Some(key).filter(|key| bar.is_none_or(|bar| *key < bar)));
+            if kept.len() > 2 * places.end {
+                bar = Some(*kept.select_nth_unstable(places.end).1);
+                kept.truncate(places.end);
+            }
+        }
+    }
+    if kept.len() > places.start {
+        kept.select_nth_unstable(places.start);
+    }
+    let mut wanted = kept.split_off(places.start.min(kept.len()));
+    if wanted.len() > places.len() {
+        wanted.select_nth_unstable(places.len());
+        wanted.truncate(places.len());
+    }
+    wanted.sort_unstable();
+    (wanted.into_iter().map(|(_, id)| id).collect(), Some(total))
+}
+
 impl Memory {
     /// Expired atoms are included.
     pub async fn list(&self, grants: &Grants, listing: &Listing) -> Result<Vec<Atom>> {
-        let order = match listing.sort {
-            Sort::Updated => "updated_at DESC",
-            Sort::Created => "created_at DESC",
-            Sort::Importance => "importance DESC, updated_at DESC",
+        let filter = Filter {
+            kinds: listing.kinds.clone(),
+            tags_all: listing.tags.clone(),
+            statuses: listing.statuses.clone(),
+            include_expired: true,
+            ..Filter::default()
         };
-        // Only ids are sorted, so that a deep offset does not carry whole rows.
-        let ids = sqlx::query_scalar(AssertSqlSafe(format!(
-            "SELECT id FROM atoms
-             WHERE ($1::text[] IS NULL OR namespace = ANY($1)) AND (cardinality($2::text[]) = 0 OR kind = ANY($2))
-                 AND tags @> $3 AND status = ANY($4)
-             ORDER BY {order}, sequence DESC NULLS LAST, id LIMIT $5 OFFSET $6"
-        )));
-        let scope = self.scope(grants, listing.namespace.as_ref()).await?;
-        let statuses = if listing.statuses.is_empty() {
-            &active()
-        } else {
-            &listing.statuses
-        };
-        let ids = ids
-            .bind(&scope)
-            .bind(&listing.kinds)
-            .bind(&*listing.tags)
-            .bind(statuses);
-        let ids: Vec<Uuid> = ids
-            .bind(listing.limit.get() as i64)
-            .bind(listing.offset.get() as i64)
-            .fetch_all(&self.pool)
+        let places = listing.offset.get()..listing.offset.get() + listing.limit.get();
+        let (ids, _) = self
+            .listed(
+                grants,
+                listing.namespace.as_ref(),
+                filter,
+                listing.sort,
+                places,
+            )
             .await?;
-        let mut atoms = store::fetch(&self.pool, &ids).await?;
+        self.granted(grants, &ids).await
+    }
+
+    /// Less any that has been moved out of the caller's reach meanwhile.
+    pub(super) async fn granted(&self, grants: &Grants, ids: &[Uuid]) -> Result<Vec<Atom>> {
+        let mut atoms = store::fetch(&self.pool, ids).await?;
         atoms.retain(|atom| grants.namespaces.covers(&atom.namespace));
         Ok(atoms)
+    }
+
+    /// A stretch of the atoms that pass the filter. From the resident index if that holds them all, and then with their count.
+    pub(super) async fn listed(
+        &self,
+        grants: &Grants,
+        namespace: Option<&Namespace>,
+        filter: Filter,
+        sort: Sort,
+        places: Range<usize>,
+    ) -> Result<(Vec<Uuid>, Option<usize>)> {
+        match self.index.refresh_if_resident(grants, namespace).await? {
+            Some(index) => {
+                index
+                    .read(move |shards| stretch(shards, &filter, sort, places))
+                    .await
+            }
+            None => Ok((
+                index::listed(
+                    &self.pool,
+                    self.scope(grants, namespace).await?,
+                    &filter,
+                    sort,
+                    places,
+                )
+                .await?,
+                None,
+            )),
+        }
     }
 
     pub async fn history(
@@ -218,5 +294,30 @@ impl Memory {
             .bind(self.scope(grants, namespace).await?)
             .bind(namespace.map(|name| name.as_str()));
         Ok(stats.fetch_one(&self.pool).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_stretch_is_that_of_the_whole_sorted_list(importances in prop::collection::vec(0..4u8, 0..80), start in 0..90usize, length in 1..9usize) {
+            let mut shard = Shard::default();
+            for (at, importance) in (0..).zip(&importances) {
+                let mut entry = Entry::sample(at, "note");
+                entry.importance = f64::from(*importance) / 4.0;
+                shard.insert(entry, None);
+            }
+            let mut all = Vec::from_iter((0..importances.len()).rev());
+            all.sort_by_key(|at| Reverse(importances[*at]));
+            let expected = all.into_iter().skip(start).take(length).map(|at| Uuid::from_u128(at as u128)).collect();
+            prop_assert_eq!(stretch(&[&shard], &Filter::default(), Sort::Importance, start..start + length), (expected, Some(importances.len())));
+        }
     }
 }

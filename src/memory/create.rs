@@ -144,6 +144,8 @@ impl Memory {
             .iter()
             .map(|draft| draft.new.namespace.as_str())
             .collect();
+        // Before the lock, which other writers wait for.
+        drafts.iter().for_each(|draft| _ = draft.derived());
         let mut write = self.write(grants, &namespaces).await?;
         let mut results = write.create_all(&drafts).await?;
         if let Some(failed) = results.iter().position(Result::is_err).filter(|_| atomic) {

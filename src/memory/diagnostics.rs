@@ -175,6 +175,7 @@ impl Memory {
             "cache_hits": activity.cache_hits,
             "provider_requests": activity.batches,
             "provider_failures": activity.failed_batches,
+            "reranker": self.reranker().map(|it| json!({"model": it.name, "ready": it.is_ready()})),
         });
         if let Some(Some(problem)) = obstacle {
             state["problem"] = problem.into();

@@ -36,6 +36,7 @@ use tokio::sync::Semaphore;
 
 use crate::config::Config;
 use crate::db::budget::Ledger;
+use crate::providers::reranker::Reranker;
 pub use error::{Error, Result};
 pub use vectors::Vectors;
 
@@ -45,6 +46,7 @@ pub struct Memory {
     /// Writes can wait on locks, so they may hold only part of the pool. Recall needs the rest.
     writers: Semaphore,
     vectors: Arc<Vectors>,
+    reranker: Option<Reranker>,
     index: index::Index,
     accesses: accesses::Accesses,
     smart: remember::Smart,
@@ -69,6 +71,7 @@ impl Memory {
                 vectors.model().cloned(),
                 config.index.memory_mb << 20,
             ),
+            reranker: context::rerank::configured(config, vectors.model())?,
             accesses: accesses::Accesses::new(pool.clone()),
             smart: remember::Smart::new(config, ledger)?,
             writers: Semaphore::new((config.database.pool_size as usize * 2 / 3).max(1)),
@@ -96,6 +99,10 @@ impl Memory {
         let _ = self
             .maintenance
             .set(maintenance::Runner::start(self, tree).await);
+    }
+
+    pub fn reranker(&self) -> Option<&Reranker> {
+        self.reranker.as_ref()
     }
 
     pub fn vectors(&self) -> &Vectors {

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::atom::{Brief, Kind};
+use super::atom::{Atom, Brief, Kind};
+use super::browse::Sort;
 use super::fields::Namespace;
-use super::index::{Entry, Shard};
+use super::index::Shard;
 pub use super::rank::{Breakdown, Signal};
 use super::search::{Filter, Search};
 use super::{Memory, Result};
@@ -21,17 +22,6 @@ pub struct Card {
     pub has_expired: bool,
     /// Set in a search.
     pub breakdown: Option<Breakdown>,
-}
-
-impl Card {
-    fn of(entry: &Entry) -> Self {
-        Self {
-            atom: entry.brief(),
-            created_at: entry.created_at,
-            has_expired: entry.expires_at.is_some_and(|at| at <= Time::now()),
-            breakdown: None,
-        }
-    }
 }
 
 #[derive(Default)]
@@ -61,47 +51,45 @@ impl Memory {
         filter: Filter,
         places: std::ops::Range<usize>,
     ) -> Result<Shelf> {
-        namespace
-            .iter()
-            .try_for_each(|name| grants.check_read(name))?;
-        let mut index = self.index.refresh(grants, namespace).await?;
-        let is_whole = self
-            .index
-            .draw_latest(&mut index, &filter, places.end + 1)
+        // One more than is shown tells whether there are more.
+        let (mut ids, total) = self
+            .listed(
+                grants,
+                namespace,
+                filter,
+                Sort::Created,
+                places.start..places.end + 1,
+            )
             .await?;
-        let look = move |shards: &[&Shard]| {
-            let mut admitted = Vec::new();
-            for (shard, weights) in shards.iter().zip(filter.weigh(shards, Time::now())) {
-                let slots = (0..).zip(weights).filter(|(_, weight)| *weight > 0.0);
-                admitted.extend(slots.filter_map(|(slot, _)| shard.entry(slot)));
-            }
-            let total = admitted.len();
-            let newest = |entry: &&std::sync::Arc<Entry>| Reverse(entry.written());
-            if total > places.end {
-                admitted.select_nth_unstable_by_key(places.end, newest);
-                admitted.truncate(places.end);
-            }
-            admitted.sort_unstable_by_key(newest);
-            Shelf {
-                cards: admitted
-                    .iter()
-                    .skip(places.start)
-                    .map(|it| Card::of(it))
-                    .collect(),
-                has_more: total > places.end,
-                total: is_whole.then_some(total),
-                warning: None,
-            }
+        let has_more = ids.len() > places.len();
+        ids.truncate(places.len());
+        let card = |atom: Atom| Card {
+            created_at: atom.created_at,
+            has_expired: atom.has_expired(),
+            breakdown: None,
+            atom: atom.brief(),
         };
-        index.read(look).await
+        Ok(Shelf {
+            cards: self
+                .granted(grants, &ids)
+                .await?
+                .into_iter()
+                .map(card)
+                .collect(),
+            has_more,
+            total,
+            warning: None,
+        })
     }
 
     /// The hits of `atom_search`, each with the parts of its score.
     pub async fn explain(&self, grants: &Grants, search: Search) -> Result<Shelf> {
         let (hits, prepared) = self.hits(grants, search).await?;
         let cards = hits.iter().map(|hit| Card {
+            atom: hit.entry.brief(),
+            created_at: hit.entry.created_at,
+            has_expired: hit.entry.expires_at.is_some_and(|at| at <= prepared.now),
             breakdown: Some(hit.breakdown),
-            ..Card::of(&hit.entry)
         });
         Ok(Shelf {
             cards: cards.collect(),

@@ -118,6 +118,8 @@ pub(super) struct Prepared {
     pub mode: Mode,
     pub warning: Option<String>,
     pub now: Time,
+    /// What the reranker adds to atoms, for the whole query.
+    pub gains: foldhash::HashMap<Uuid, f32>,
     /// The search is timed until its results are taken.
     _timer: Timer,
 }
@@ -132,6 +134,7 @@ impl Prepared {
             weights: self.weights,
             limit,
             now: self.now,
+            gains: Some(&self.gains).filter(|_| index == 0),
         }
     }
 }
@@ -213,17 +216,13 @@ impl Memory {
         Ok(atoms.collect())
     }
 
-    /// Embeds the query and its `parts` while the index catches up.
+    /// Brings the index up to date, and embeds the query and its `parts`.
     pub(super) async fn prepare(
         &self,
         grants: &Grants,
         search: Search,
         parts: Vec<String>,
     ) -> Result<(Fresh, Prepared)> {
-        search
-            .namespace
-            .iter()
-            .try_for_each(|namespace| grants.check_read(namespace))?;
         let share = |weight: Option<Unit>| weight.map_or(0.5, |weight| *weight as f32);
         let mode = match (
             search.mode,
@@ -249,21 +248,26 @@ impl Memory {
         let texts: Vec<String> = std::iter::once(search.query.to_string())
             .chain(parts)
             .collect();
-        let embedding = async {
-            let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
-            match mode {
-                Mode::Lexical => Err(None),
-                _ => {
-                    self.vectors
-                        .of_queries(&texts, mode == Mode::Semantic)
-                        .await
-                }
+        let mut index = self
+            .index
+            .refresh(grants, search.namespace.as_ref())
+            .await?;
+        let vectors = match mode {
+            Mode::Lexical => Err(None),
+            Mode::Semantic => self.vectors.of_queries(&texts, true).await,
+            Mode::Hybrid => {
+                let meant = index
+                    .peek(|shards| {
+                        Vec::from_iter(
+                            texts
+                                .iter()
+                                .map(|text| rank::without_speakers(shards, text)),
+                        )
+                    })
+                    .await;
+                self.vectors.of_queries(&meant, false).await
             }
         };
-        let (vectors, index) = tokio::join!(
-            embedding,
-            self.index.refresh(grants, search.namespace.as_ref())
-        );
         let (mode, vectors, warning) = match vectors {
             Ok(vectors) => (mode, vectors, None),
             Err(reason) if mode == Mode::Semantic => return Err(no_embedder(reason)),
@@ -286,7 +290,7 @@ impl Memory {
             feedback: self.config.adaptive.feedback_weight,
             recency_days: search.recency_half_life_days.get() as f32,
         };
-        let (mut index, now) = (index?, search.filter.now());
+        let now = search.filter.now();
         let wanted = Wanted {
             texts: &texts,
             vectors: &vectors,
@@ -298,6 +302,7 @@ impl Memory {
             index,
             Prepared {
                 _timer: timer,
+                gains: Default::default(),
                 search,
                 texts,
                 vectors,

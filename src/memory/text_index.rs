@@ -32,6 +32,7 @@ impl TextIndex {
             weights,
             limit,
             now: Time::now(),
+            gains: None,
         };
         rank::rank(&[&self.0], &ranking)
             .iter()

@@ -229,10 +229,13 @@ impl Vectors {
     /// With `insist`, waits through every retry. The error is as for [`Self::obstacle`].
     pub async fn of_queries(
         &self,
-        texts: &[&str],
+        texts: &[impl AsRef<str>],
         insist: bool,
     ) -> Result<Vec<Vector>, Option<String>> {
-        let source = self.usable()?;
+        let (source, texts) = (
+            self.usable()?,
+            &Vec::from_iter(texts.iter().map(AsRef::as_ref)),
+        );
         let outcomes = match insist {
             true => source.embed(Lane::Query, texts).await,
             false => source.embed_soon(Lane::Query, texts).await,

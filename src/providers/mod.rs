@@ -3,9 +3,10 @@
 pub mod embedding;
 pub mod fetch;
 pub mod generation;
-mod hub;
+pub mod local;
 pub mod models;
 pub mod pages;
 pub mod process;
+pub mod reranker;
 pub mod search;
 pub mod service;

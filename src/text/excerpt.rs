@@ -21,7 +21,8 @@ struct Piece {
 }
 
 /// The range of `text` that fits `budget` and holds the most of `stems`, rare ones counting most.
-pub fn best(text: &str, stems: &[&str], budget: Cost) -> Range<usize> {
+pub fn best(text: &str, stems: &[impl AsRef<str>], budget: Cost) -> Range<usize> {
+    let stems = &Vec::from_iter(stems.iter().map(AsRef::as_ref));
     let fits = |bytes: &usize| Cost::of(&" ".repeat(*bytes * 9 / 8)).fits(budget);
     let pieces = pieces(text, stems, (4..=PIECE_BYTES).rev().find(fits).unwrap_or(4));
     let mut occurrences = vec![0.0f32; stems.len()];
@@ -84,6 +85,7 @@ pub fn best(text: &str, stems: &[&str], budget: Cost) -> Range<usize> {
 
 fn pieces(text: &str, stems: &[&str], most_bytes: usize) -> Vec<Piece> {
     let index_of: HashMap<&str, usize> = stems.iter().copied().zip(0..).collect();
+    let initials = foldhash::HashSet::from_iter(stems.iter().map(|stem| stem.bytes().next()));
     let (mut pieces, mut start) = (Vec::new(), 0);
     while start < text.len() {
         let window = &text[start..text.floor_char_boundary(start + most_bytes)];
@@ -95,7 +97,10 @@ fn pieces(text: &str, stems: &[&str], most_bytes: usize) -> Vec<Piece> {
         let piece = &window[..sentence_end.or(word_end).map_or(window.len(), |at| at + 1)];
         let mut matches = Vec::new();
         terms::tokenize(piece, |token, _| {
-            matches.extend(index_of.get(&*terms::stem(token)))
+            // Stemming is the costly part, and keeps a word's first letter.
+            if initials.contains(&super::lexicon::regular_form(token).bytes().next()) {
+                matches.extend(index_of.get(&*terms::stem(token)));
+            }
         });
         pieces.push(Piece {
             span: start..start + piece.len(),

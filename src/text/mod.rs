@@ -7,6 +7,7 @@ pub mod figures;
 pub mod lexicon;
 pub mod likeness;
 pub mod normalize;
+pub mod particulars;
 pub mod passages;
 pub mod size;
 pub mod terms;

@@ -11,10 +11,19 @@ const USUAL_REFRESH_MS = 700;
  * @returns {Promise<{part: HTMLElement | null, problem: string}>}
  */
 async function fetchPart(address, id, signal) {
-  const answer = await fetch(address, { signal });
-  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  const html = await fetch(address, { signal }).then((answer) => answer.text()).catch(() => null);
+  if (html === null) return { part: null, problem: "The server does not answer." };
+  const page = new DOMParser().parseFromString(html, "text/html");
   const problem = page.querySelector("[role=alert]")?.textContent ?? "You are signed out. Reload the page.";
   return { part: page.getElementById(id), problem };
+}
+
+/**
+ * @param {string} id
+ * @param {string} textContent
+ */
+function notice(id, textContent) {
+  return Object.assign(document.createElement("p"), { id, className: "notice bad", textContent });
 }
 
 /** @param {HTMLFormElement} form */
@@ -24,11 +33,9 @@ function searchAsYouType(form) {
   const search = async (/** @type {AbortSignal} */ signal) => {
     const given = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
     const address = `${form.action}?${new URLSearchParams(given.filter(([, value]) => value))}`;
-    const unreachable = { part: null, problem: "The server does not answer." };
-    const { part, problem } = await fetchPart(address, id, signal).catch(() => unreachable);
+    const { part, problem } = await fetchPart(address, id, signal);
     if (signal.aborted) return;
-    const notice = Object.assign(document.createElement("p"), { id, className: "notice bad", textContent: problem });
-    document.getElementById(id)?.replaceWith(part ?? notice);
+    document.getElementById(id)?.replaceWith(part ?? notice(id, problem));
     document.getElementById("announcer")?.replaceChildren(part?.querySelector("[data-summary]")?.textContent ?? problem);
     history.replaceState(null, "", address);
   };
@@ -46,7 +53,9 @@ async function keepFresh(shown) {
   while (shown.dataset.live !== undefined) {
     await new Promise((wake) => setTimeout(wake, Number(shown.dataset.live) || USUAL_REFRESH_MS));
     if (document.hidden || !getSelection()?.isCollapsed) continue;
-    const { part } = await fetchPart(location.href, shown.id).catch(() => ({ part: null }));
+    const { part, problem } = await fetchPart(location.href, shown.id);
+    document.getElementById("stalled")?.remove();
+    if (!part) shown.before(notice("stalled", problem));
     if (!part || part.isEqualNode(shown)) continue;
     const focused = focusable().find((it) => it === document.activeElement);
     shown.replaceWith(part);

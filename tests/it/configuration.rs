@@ -139,18 +139,46 @@ async fn a_path_in_a_file_is_relative_to_that_file() {
 }
 
 #[tokio::test]
-async fn the_manual_lists_every_setting_with_its_variable() {
-    let all: Vec<Value> =
-        serde_json::from_str(&Home::bare().ok(&["config", "--json"]).await).unwrap();
-    for setting in all {
-        assert_has(
-            include_str!("../../docs/configuration.md"),
-            &format!(
-                "| `{}` | `{}`",
-                text(&setting["key"]),
-                text(&setting["variable"])
-            )
-            .replace(" ``", ""),
+async fn the_references_in_the_manual_are_those_that_the_program_makes() {
+    for (part, page, committed) in [
+        (
+            "settings",
+            "settings",
+            include_str!("../../docs/settings.md"),
+        ),
+        (
+            "tools",
+            "tool-reference",
+            include_str!("../../docs/tool-reference.md"),
+        ),
+    ] {
+        let made = Home::bare().ok(&["reference", part]).await;
+        assert!(
+            made == committed,
+            "run: cargo run -- reference {part} > docs/{page}.md"
         );
     }
+}
+
+#[tokio::test]
+async fn completions_need_no_valid_settings_and_know_every_command() {
+    let script = Home::bare()
+        .with(&[("PORT", "many")])
+        .ok(&["completions", "bash"])
+        .await;
+    for part in ["recall", "advance", "--read-only"] {
+        assert_has(&script, part);
+    }
+}
+
+#[tokio::test]
+async fn the_sample_file_is_valid_and_names_only_known_keys() {
+    let home = Home::bare();
+    home.write(
+        ".foundry-mcp.toml",
+        include_str!("../../samples/foundry-mcp.toml"),
+    );
+    let shown = home.run(&["config"], &[]).await;
+    assert_eq!((shown.success, &*shown.err), (true, ""));
+    assert_has(shown.out, "technical");
 }

@@ -270,3 +270,37 @@ async fn feedback_and_use_move_the_ranking_and_use_leaves_updated_at_alone() {
     );
     assert_eq!(sql.one("SELECT max(updated_at) FROM atoms").await, updated);
 }
+
+#[tokio::test]
+async fn the_reranker_reorders_a_recall_unless_it_is_off_or_cannot_be_had() {
+    let home = Home::new().with(&[("EMBEDDING_PROVIDER", "local")]);
+    let server = home.serve(&[]).await;
+    for content in [
+        "Many people like the village fair",
+        "412 people live in the village, by the count that the parish council made for its annual report",
+    ] {
+        server.create(json!({"content": content})).await;
+    }
+    let first = async |server: &Http| {
+        server
+            .recall("How many people live in the village?")
+            .await
+            .lines()
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    assert_has(first(&server).await, "412");
+    assert_has(
+        first(&*home.serve(&[("RERANKER", "none")]).await).await,
+        "village fair",
+    );
+    let unfit = [("RERANKER_MODEL", "Xenova/all-MiniLM-L6-v2")];
+    assert_has(
+        home.run(&["doctor"], &unfit).await.out,
+        "does not give one score",
+    );
+    let without = home.serve(&unfit).await;
+    assert_has(first(&without).await, "village fair");
+    assert_has(without.process.log(), "recall goes without the reranker");
+}

@@ -6,76 +6,16 @@ use hyper::StatusCode;
 use serde::Deserialize;
 use uuid::Uuid;
 
+use super::edit::{Edit, with_plain_breaks};
 use super::graph::{self, Node};
 use super::page::{self, Answer, Problem, Visit, field, go_to, render_as};
 use super::timeline::{self, Moment};
 use crate::count::Count;
 use crate::memory::atom::{Atom, Kind, Status};
-use crate::memory::edit::Patch;
-use crate::memory::fields::{Content, Summary, Tags, Unit};
+use crate::memory::fields::Content;
 use crate::memory::relations::{Direction, Neighbourhood};
 
 const MOST_HISTORY: usize = 50;
-
-/// The edit form's fields.
-#[derive(Deserialize)]
-pub struct Edit {
-    version: usize,
-    content: String,
-    summary: String,
-    kind: Kind,
-    tags: String,
-    importance: String,
-}
-
-/// Browsers send each line break as CRLF, whatever it was.
-fn with_plain_breaks(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-impl Edit {
-    fn of(atom: &Atom) -> Self {
-        Self {
-            version: atom.version as usize,
-            content: atom.content.clone(),
-            summary: atom.summary.clone().unwrap_or_default(),
-            kind: atom.kind,
-            tags: atom.tags.join(", "),
-            importance: atom.importance.to_string(),
-        }
-    }
-
-    /// Only what was changed, so that the trip through a browser alters nothing else.
-    fn patch(&self, atom: &Atom) -> Result<Patch, Problem> {
-        let before = Self::of(atom);
-        let changed = |now: &str, before: &str| {
-            Some(with_plain_breaks(now)).filter(|now| *now != with_plain_breaks(before))
-        };
-        let content = changed(&self.content, &before.content);
-        let importance = self
-            .importance
-            .trim()
-            .parse::<f64>()
-            .map_err(|_| "must be a number".to_owned())
-            .and_then(Unit::new);
-        let tags = changed(&self.tags, &before.tags)
-            .map(|list| Tags::new(Vec::from_iter(list.split(',').map(str::to_owned))));
-        Ok(Patch {
-            expected_version: Some(field("The version", Count::new(self.version))?),
-            content: field("The text", content.map(Content::new).transpose())?,
-            summary: field(
-                "The summary",
-                changed(&self.summary, &before.summary)
-                    .map(Summary::new)
-                    .transpose(),
-            )?,
-            tags: field("The list of tags", tags.transpose())?,
-            kind: Some(self.kind),
-            importance: Some(field("Importance", importance)?),
-            ..Patch::default()
-        })
-    }
-}
 
 #[derive(Deserialize)]
 pub struct Replacement {
@@ -131,14 +71,7 @@ async fn page(visit: &Visit, id: Uuid, refused: Option<Refused>) -> Answer {
     let status = match refused {
         None => StatusCode::OK,
         Some(Refused::Edit(typed, problem)) => {
-            // The page now shows the present text, so sending the form again is a decision to overwrite it.
-            (page.edit, page.edit_problem) = (
-                Edit {
-                    version: page.edit.version,
-                    ..typed
-                },
-                Some(problem.message),
-            );
+            (page.edit, page.edit_problem) = (typed.over(&page.atom), Some(problem.message));
             problem.status
         }
         Some(Refused::Replace(typed, problem)) => {
@@ -158,10 +91,6 @@ pub async fn edit(visit: Visit, Path(id): Path<Uuid>, Form(typed): Form<Edit>) -
     grants.check_may_write()?;
     let saving = async {
         let atom = memory.get(grants, id).await?;
-        if atom.version as usize != typed.version {
-            let said = "This memory changed while you were editing. Its present text is above; save again to overwrite it.";
-            return Err(Problem::new(StatusCode::CONFLICT, said));
-        }
         Ok(memory.update(grants, id, typed.patch(&atom)?).await?)
     };
     match saving.await {
@@ -188,7 +117,13 @@ pub async fn forget(visit: Visit, Path(id): Path<Uuid>) -> Answer {
 }
 
 pub async fn restore(visit: Visit, Path(id): Path<Uuid>) -> Answer {
-    visit.memory()?.restore(&visit.grants, id).await?;
+    let (memory, grants) = (visit.memory()?, &visit.grants);
+    if memory.get(grants, id).await?.status == Status::Superseded {
+        return Err(Problem::invalid(
+            "This memory was replaced. To go back to it, replace its successor with its text.",
+        ));
+    }
+    memory.restore(grants, id).await?;
     go_to(path(id))
 }
 

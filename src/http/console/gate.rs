@@ -80,7 +80,7 @@ fn is_from_elsewhere(headers: &HeaderMap) -> bool {
 fn stale_form() -> Problem {
     Problem::new(
         StatusCode::FORBIDDEN,
-        "This form is out of date, or came from another site. Go back, reload the page and try again.",
+        "This form is out of date, or came from another site. Go back, copy what you typed, and then reload the page.",
     )
 }
 
@@ -133,7 +133,11 @@ pub(super) async fn identify(
 ) -> Result<Response, Problem> {
     let Some(visit) = console.visit(request.headers()).await? else {
         let lost = (request.method() == Method::POST).then_some("You are signed out, so nothing was changed. Sign in, go back, and send the form again.");
-        return sign_in::ask(lost);
+        let wanted = request
+            .uri()
+            .path_and_query()
+            .filter(|_| request.method() == Method::GET);
+        return sign_in::ask(lost, wanted.map_or("", |it| it.as_str()));
     };
     if request.method() == Method::POST {
         let body = request

@@ -4,11 +4,30 @@ use pulldown_cmark::{Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd
 
 use super::page::web_link;
 
-/// `cite` gives the address for a source's number, from the words before its marker.
-pub fn to_html(markdown: &str, cite: impl Fn(usize, &str) -> Option<String>) -> String {
+/// `cite` gives the address for a source's number, from the words of the sentence before its marker,
+/// and the others since the last marker and up to the next.
+pub fn to_html(markdown: &str, cite: impl Fn(usize, &str, &str) -> Option<String>) -> String {
     let (mut events, mut is_link_kept, mut in_code) = (Vec::new(), Vec::new(), false);
     // The words since the last marker, and whether a marker has ended them.
     let (mut words, mut is_ended, mut read_to) = (String::new(), false, 0);
+    let cited = |number: usize, before: &str, after: &str| {
+        let near = crate::text::sentences(before).pop().unwrap_or_default();
+        let rest = after
+            .split(['\n', '['])
+            .next()
+            .unwrap_or_default()
+            .split(". ")
+            .next()
+            .unwrap_or_default();
+        cite(
+            number,
+            near,
+            &format!(
+                "{} {rest}",
+                before.trim_end().trim_end_matches(near.trim_end())
+            ),
+        )
+    };
     for (event, span) in Parser::new_ext(markdown, Options::ENABLE_TABLES).into_offset_iter() {
         match event {
             Event::Text(_) if span.start < read_to => {}
@@ -16,7 +35,10 @@ pub fn to_html(markdown: &str, cite: impl Fn(usize, &str) -> Option<String>) -> 
                 let marker =
                     marker_at(markdown, span.start).filter(|_| !in_code && is_link_kept.is_empty());
                 if let Some((marker, address)) = marker.and_then(|(marker, number)| {
-                    Some((marker, cite(number, last_sentence(&words))?))
+                    Some((
+                        marker,
+                        cited(number, &words, &markdown[span.start + marker.len()..])?,
+                    ))
                 }) {
                     let link = Tag::Link {
                         link_type: LinkType::Inline,
@@ -82,16 +104,12 @@ fn marker_at(markdown: &str, at: usize) -> Option<(&str, usize)> {
     (!markdown[..at].ends_with('\\')).then_some((marker, number))
 }
 
-fn last_sentence(words: &str) -> &str {
-    crate::text::sentences(words).pop().unwrap_or_default()
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     fn html(markdown: &str) -> String {
-        super::to_html(markdown, |number, words| {
+        super::to_html(markdown, |number, words, _| {
             (number < 9).then(|| format!("/{number}/{}", words.trim()))
         })
     }
@@ -103,6 +121,14 @@ mod tests {
                 .replace(r#" title="Open the quote""#, ""),
             "<p>One. Two <a href=\"/1/Two\">[1]</a><a href=\"/2/Two\">[2]</a>. <code>a[1]</code> [1] [9]</p>\n"
         );
+    }
+
+    #[test]
+    fn a_marker_that_opens_its_sentence_is_given_the_rest_of_it() {
+        let html = super::to_html("See [1], kilns cool slowly. Other.", |_, _, around| {
+            Some(around.replace(' ', ""))
+        });
+        assert!(html.contains(r#"href=",kilnscoolslowly""#), "{html}");
     }
 
     proptest! {

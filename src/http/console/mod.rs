@@ -2,6 +2,7 @@
 
 mod atom;
 mod changes;
+mod edit;
 mod gate;
 mod graph;
 mod markdown;
@@ -29,7 +30,7 @@ use crate::change::Changes;
 use crate::config::Config;
 
 pub const ENTER: &str = "/console/enter";
-const HOME: &str = "/console";
+pub const HOME: &str = "/console";
 
 struct Console {
     config: Config,
@@ -49,6 +50,11 @@ fn pages() -> Vec<Route> {
     vec![
         ("/", get(shelf::show)),
         (HOME, get(shelf::show)),
+        ("/console/", get(shelf::show)),
+        (
+            "/console/{*rest}",
+            get(async || (hyper::StatusCode::NOT_FOUND, "There is no such page.")),
+        ),
         ("/console/memory/{id}", get(atom::show).post(atom::edit)),
         ("/console/memory/{id}/replace", post(atom::replace)),
         ("/console/memory/{id}/forget", post(atom::forget)),

@@ -136,6 +136,7 @@ impl Problem {
             .unwrap_or_default();
         let title = match status {
             StatusCode::NOT_FOUND => "Not found",
+            StatusCode::BAD_REQUEST => "This address is not valid",
             StatusCode::FORBIDDEN => "Not allowed",
             _ if status.is_server_error() => "Not available",
             _ => "That did not work",

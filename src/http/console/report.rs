@@ -14,8 +14,8 @@ use crate::research::views::Row;
 use crate::text::canonical::located;
 use crate::text::span_in;
 
-/// Bytes of the source shown on each side of a quote, unless all is asked for.
-const SURROUNDINGS: usize = 2500;
+/// Bytes of the source shown before and after a quote, unless all is asked for.
+const SURROUNDINGS: (usize, usize) = (500, 1500);
 
 pub fn citation(job: &str, source: usize, finding: Option<&Finding>) -> String {
     let quote = finding
@@ -78,14 +78,18 @@ pub async fn source(
         .and_then(|it| located(&text, &it.locator))
         .map_or(0..0, |quote| span_in(&text, quote));
     let reach = if cited.whole {
-        text.len()
+        (text.len(), text.len())
     } else {
         SURROUNDINGS
     };
     let (start, end) = (
-        text.floor_char_boundary(span.start.saturating_sub(reach)),
-        text.floor_char_boundary(span.end + reach),
+        text.floor_char_boundary(span.start.saturating_sub(reach.0)),
+        text.floor_char_boundary(span.end + reach.1),
     );
+    let start = text[start..span.start]
+        .find(' ')
+        .filter(|_| start > 0)
+        .map_or(start, |word| start + word);
     render(SourcePage {
         visit: &visit,
         job: &job,

@@ -120,13 +120,13 @@ struct JobPage<'a> {
 
 impl JobPage<'_> {
     fn html(&self, report: &Report) -> String {
-        markdown::to_html(&report.markdown, |source, sentence| {
+        markdown::to_html(&report.markdown, |source, near, around| {
             let is_listed = report.sources.iter().any(|it| it.details.number == source);
             is_listed.then(|| {
                 citation(
                     &self.job.id,
                     source,
-                    backing(&report.findings, source, sentence),
+                    backing(&report.findings, source, near, around),
                 )
             })
         })

@@ -2,10 +2,11 @@
 
 use askama::Template;
 use axum::extract::{Form, Query};
+use hyper::StatusCode;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::page::{self, Answer, Visit, go_to, render};
+use super::page::{self, Answer, Problem, Visit, go_to, render};
 use crate::memory::edit::Patch;
 use crate::memory::feedback::NewFeedback;
 use crate::memory::fields::Unit;
@@ -75,6 +76,13 @@ pub async fn settle_pair(
     }): Form<PairDecision>,
 ) -> Answer {
     let (memory, grants) = (visit.memory()?, &visit.grants);
+    if !(memory.get(grants, from).await?.is_current() && memory.get(grants, to).await?.is_current())
+    {
+        return Err(Problem::new(
+            StatusCode::CONFLICT,
+            "One of these two is no longer current, so nothing was changed.",
+        ));
+    }
     let (target, other) = match keep {
         Kept::From => (from, to),
         Kept::To => (to, from),

@@ -78,7 +78,10 @@ impl Asked {
             .transpose();
         Ok(Filter {
             kinds: Vec::from_iter(field("The kind:", kind)?),
-            tags_all: field("The tag", Tags::new([self.tag.clone()]))?,
+            tags_all: field(
+                "The tag",
+                Tags::new([self.tag.trim().trim_start_matches('#').to_owned()]),
+            )?,
             statuses: self.show.statuses(),
             include_expired: self.show != Showing::Current,
             created_after: day_at("From", &self.from, NaiveTime::MIN)?,
@@ -142,6 +145,8 @@ fn parts(breakdown: &Breakdown) -> Vec<Part> {
             Signal::Date => ("date", "context"),
             Signal::Context => ("neighbours", "context"),
             Signal::Subject => ("subject", "context"),
+            Signal::Substance => ("substance", "context"),
+            Signal::Reranker => ("reranker", "meaning"),
             Signal::Newer => ("newer than a rival", "context"),
             Signal::Rank => ("rank", "standing"),
             Signal::Importance => ("importance", "standing"),
@@ -188,8 +193,7 @@ impl ShelfPage<'_> {
         if self.stems.is_empty() || text.len() <= CARD_CHARACTERS {
             return page::clipped(text, CARD_CHARACTERS);
         }
-        let stems = Vec::from_iter(self.stems.iter().map(String::as_str));
-        let span = excerpt::best(text, &stems, Cost::budget(CARD_CHARACTERS, None));
+        let span = excerpt::best(text, &self.stems, Cost::budget(CARD_CHARACTERS, None));
         let mark = |is_cut: bool| if is_cut { "…" } else { "" };
         format!(
             "{}{}{}",
@@ -239,8 +243,9 @@ pub async fn show(visit: Visit, Query(asked): Query<Asked>) -> Answer {
             }
         })
     };
-    let (shelf, facets) = tokio::join!(shelf, memory.facets(grants, namespace.as_ref()));
-    let (shelf, facets) = (shelf?, facets?);
+    // The facets make the namespaces resident, so the shelf need not read every row.
+    let facets = memory.facets(grants, namespace.as_ref()).await?;
+    let shelf = shelf.await?;
     if facets.namespaces.is_empty() {
         let server = &visit.console.config.server;
         return render(Welcome {

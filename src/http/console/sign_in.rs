@@ -18,12 +18,14 @@ use crate::http::guard::Peer;
 
 #[derive(Template)]
 #[template(path = "console/sign_in.html")]
-struct SignIn {
+struct SignIn<'a> {
     problem: Option<&'static str>,
+    next: &'a str,
 }
 
-pub fn ask(problem: Option<&'static str>) -> Answer {
-    render_as(StatusCode::UNAUTHORIZED, SignIn { problem })
+/// `next` is where to go afterwards.
+pub fn ask(problem: Option<&'static str>, next: &str) -> Answer {
+    render_as(StatusCode::UNAUTHORIZED, SignIn { problem, next })
 }
 
 fn host(headers: &HeaderMap) -> Option<Authority> {
@@ -44,8 +46,9 @@ pub fn session_token(headers: &HeaderMap) -> Option<&str> {
     cookies.find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
 }
 
-/// Goes to the first page with the session set or, for None, cleared.
-fn home_with(console: &Console, headers: &HeaderMap, session: Option<&str>) -> Answer {
+/// Goes to `next`, if that is a page of the console, with the session set or, for None, cleared.
+fn go_with(console: &Console, headers: &HeaderMap, session: Option<&str>, next: &str) -> Answer {
+    let is_ours = next.starts_with(HOME) && next.bytes().all(|it| it.is_ascii_graphic());
     let public = console.config.server.public_base_url.as_ref();
     let is_tls = public
         .zip(host(headers))
@@ -57,7 +60,11 @@ fn home_with(console: &Console, headers: &HeaderMap, session: Option<&str>) -> A
         session.map_or(0, |_| SESSION_TERM.as_secs()),
         if is_tls { "; Secure" } else { "" }
     );
-    Ok(([(SET_COOKIE, cookie)], go_to(HOME)?).into_response())
+    Ok((
+        [(SET_COOKIE, cookie)],
+        go_to(if is_ours { next } else { HOME })?,
+    )
+        .into_response())
 }
 
 #[derive(Deserialize)]
@@ -73,24 +80,24 @@ pub async fn with_link(
     let (Some(sessions), Some(token)) = (console.sessions()?, link.token) else {
         return go_to(HOME);
     };
+    let held = sessions
+        .grants_of(session_token(&headers).unwrap_or_default())
+        .await?;
     match sessions.redeem(&token).await? {
-        Some(session) => home_with(&console, &headers, Some(&session)),
-        None if sessions
-            .grants_of(session_token(&headers).unwrap_or_default())
-            .await?
-            .is_some() =>
-        {
-            go_to(HOME)
+        // A session that grants the same is kept, so that the forms in other tabs stay good.
+        Some(session) if sessions.grants_of(&session).await? != held => {
+            go_with(&console, &headers, Some(&session), HOME)
         }
-        None => ask(Some(
-            "This link has been used, has expired, or was made with another key or database than this server's.",
-        )),
+        None if held.is_none() => ask(Some("This link has been used, or has expired."), ""),
+        _ => go_to(HOME),
     }
 }
 
 #[derive(Deserialize)]
 pub struct Given {
     key: String,
+    #[serde(default)]
+    next: String,
 }
 
 pub async fn with_key(
@@ -104,8 +111,13 @@ pub async fn with_key(
             return go_to(HOME);
         };
         match sessions.keys.find(crate::text::normalize::trim(&given.key)) {
-            Some(key) => home_with(&console, &headers, Some(&sessions.begin(key).await?)),
-            None => ask(Some("That is not a key of this server.")),
+            Some(key) => go_with(
+                &console,
+                &headers,
+                Some(&sessions.begin(key).await?),
+                &given.next,
+            ),
+            None => ask(Some("That is not a key of this server."), &given.next),
         }
     };
     Ok(console
@@ -118,5 +130,5 @@ pub async fn leave(visit: Visit, headers: HeaderMap) -> Answer {
     if let (Some(sessions), Some(token)) = (visit.console.sessions()?, session_token(&headers)) {
         sessions.end(token).await?;
     }
-    home_with(&visit.console, &headers, None)
+    go_with(&visit.console, &headers, None, HOME)
 }

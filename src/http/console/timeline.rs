@@ -44,6 +44,13 @@ pub fn of(atom: &Atom, History { events, versions }: History) -> Vec<Moment> {
         let what = match standing(later.1, false) {
             Some(standing) if later.1 != version.status => standing,
             None if later.1 != version.status => "restored",
+            None if !is_reworded
+                && version
+                    .expires_at
+                    .is_some_and(|at| at <= version.valid_until) =>
+            {
+                "restored"
+            }
             _ if is_reworded => "text changed",
             _ => "details changed",
         };

@@ -2,12 +2,14 @@
 
 pub mod benchmark;
 mod pack;
+pub(super) mod rerank;
 mod select;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::atom::View;
+use super::rank::rank;
 use super::search::{Mode, ScoredAtom, Search};
 use super::{Memory, Result};
 use crate::auth::Grants;
@@ -65,7 +67,23 @@ impl Memory {
         } else {
             Vec::new()
         };
-        let (index, prepared) = self.prepare(grants, search, parts).await?;
+        let (index, mut prepared) = self.prepare(grants, search, parts).await?;
+        // The other modes promise an order by one signal alone.
+        if let Some(reranker) = self
+            .reranker()
+            .filter(|it| it.is_ready() && prepared.search.mode == Mode::Hybrid)
+        {
+            let hits;
+            (hits, prepared) = index
+                .read(|shards| {
+                    (
+                        rank(shards, &prepared.ranking(0, rerank::CANDIDATES)),
+                        prepared,
+                    )
+                })
+                .await?;
+            prepared.gains = rerank::gains(reranker, &prepared.search.query, &hits).await;
+        }
         let (packed, prepared) = index
             .read(move |shards| {
                 let in_order = select::diverse_hits(shards, &prepared, &settings);

@@ -10,41 +10,41 @@ mod postings;
 mod quantized;
 mod rows;
 mod shard;
+mod sizes;
+mod sketches;
 mod stored;
 mod sync;
 mod tally;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use foldhash::HashMap;
 use foundation_actors::Tree;
 use foundation_actors::chore::{self, Bell};
 use sqlx::PgPool;
-use tokio::sync::RwLock;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use super::Result;
 use super::fields::Namespace;
-use super::rank::Filter;
 use crate::auth::Grants;
 use crate::providers::embedding::Model;
 use crate::sync::lock;
 pub(super) use entry::Entry;
 pub(super) use postings::Posting;
-pub(super) use quantized::{Probe, Quantized};
+pub(super) use quantized::{Cosines, Probe, Quantized};
 use rows::Rows;
-pub(super) use shard::{Dated, Shard, Slot};
-pub(super) use stored::Wanted;
+pub(super) use shard::{Dated, Glance, Outline, Shard, Slot};
+use sizes::{Size, Sizes};
+pub(super) use stored::{Wanted, listed};
+use sync::Head;
 
 /// Past either of these, ranking takes long enough to move off the async threads.
 const INLINE_INDEX_BYTES: usize = 4 << 20;
 const INLINE_QUERY_BYTES: usize = 500;
-/// What a short atom takes apart from its vector, to judge a namespace before loading it.
-const BYTES_PER_ATOM: usize = 600;
 /// Its tables and locks, which matter when there are thousands of small ones.
-const BYTES_PER_NAMESPACE: usize = 2048;
-const SMALLEST_VECTOR: usize = 384;
+const BYTES_PER_NAMESPACE: usize = 3072;
+const LOADED_TOGETHER: usize = 2000;
 
 pub(super) struct Index {
     rows: Rows,
@@ -52,14 +52,8 @@ pub(super) struct Index {
     residents: Mutex<HashMap<String, Arc<Resident>>>,
     clock: AtomicU64,
     /// For namespaces that are not resident.
-    sizes: moka::sync::Cache<String, Size>,
+    sizes: Sizes,
     builder: stored::Builder,
-}
-
-#[derive(Clone, Copy)]
-struct Size {
-    atoms: i64,
-    bytes: usize,
 }
 
 struct Resident {
@@ -76,7 +70,7 @@ pub(super) struct Fresh {
     /// With their counts of atoms.
     too_large: Vec<(String, i64)>,
     /// Made for this search alone.
-    drawn: Vec<Shard>,
+    drawn: Vec<Arc<Shard>>,
     query_bytes: usize,
 }
 
@@ -85,9 +79,7 @@ impl Index {
         let rows = Rows { pool, model };
         Self {
             builder: stored::Builder::new(rows.clone()),
-            sizes: moka::sync::Cache::builder()
-                .time_to_live(Duration::from_secs(60))
-                .build(),
+            sizes: Sizes::default(),
             residents: Mutex::default(),
             clock: AtomicU64::new(0),
             budget_bytes,
@@ -114,103 +106,126 @@ impl Index {
 
     /// Brings one namespace up to date, or all that `grants` cover.
     pub async fn refresh(&self, grants: &Grants, namespace: Option<&Namespace>) -> Result<Fresh> {
-        let heads = sync::heads(&self.rows.pool, namespace.map(|name| name.as_str())).await?;
-        let now = self.clock.fetch_add(1, Ordering::Relaxed);
-        let (mut fresh, mut room, mut grew) = (Fresh::default(), self.budget_bytes, false);
-        for head in heads
+        self.refresh_to(self.heads(grants, namespace).await?).await
+    }
+
+    /// The same, unless that would mean loading a namespace.
+    pub async fn refresh_if_resident(
+        &self,
+        grants: &Grants,
+        namespace: Option<&Namespace>,
+    ) -> Result<Option<Fresh>> {
+        let heads = self.heads(grants, namespace).await?;
+        if !self.absent(&heads).is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(self.refresh_to(heads).await?).filter(|fresh| fresh.too_large.is_empty()))
+    }
+
+    async fn heads(&self, grants: &Grants, namespace: Option<&Namespace>) -> Result<Vec<Head>> {
+        namespace
             .iter()
-            .filter(|head| grants.namespaces.covers(&head.namespace))
-        {
-            let name = &head.namespace;
-            fresh.namespaces.push(name.clone());
-            if !self.residents().contains_key(name) {
-                let size = self.size_of(name).await?;
-                if size.bytes > room {
-                    fresh.too_large.push((name.clone(), size.atoms));
-                    continue;
-                }
+            .try_for_each(|name| grants.check_read(name))?;
+        let mut heads = sync::heads(&self.rows.pool, namespace.map(|name| name.as_str())).await?;
+        heads.retain(|head| grants.namespaces.covers(&head.namespace));
+        Ok(heads)
+    }
+
+    fn absent<'h>(&self, heads: &'h [Head]) -> Vec<&'h str> {
+        let residents = self.residents();
+        heads
+            .iter()
+            .map(|head| head.namespace.as_str())
+            .filter(|name| !residents.contains_key(*name))
+            .collect()
+    }
+
+    async fn refresh_to(&self, heads: Vec<Head>) -> Result<Fresh> {
+        let sizes = self.sizes.of(&self.rows, &self.absent(&heads)).await?;
+        let now = self.clock.fetch_add(1, Ordering::Relaxed);
+        let (mut fresh, mut room, mut behind) = (Fresh::default(), self.budget_bytes, Vec::new());
+        for head in &heads {
+            let size = sizes.get(&head.namespace);
+            if let Some(size) = size.filter(|size| size.bytes > room) {
+                fresh.too_large.push((head.namespace.clone(), size.atoms));
+                continue;
             }
-            let resident = self.resident(name);
+            let resident = self.resident(&head.namespace);
             resident.last_used.store(now, Ordering::Relaxed);
-            if !resident.cached.read().await.is_at(head) {
-                let mut cached = resident.cached.write().await;
-                cached.catch_up(&self.rows, head).await?;
-                let size = Size {
-                    atoms: cached.shard.atoms() as i64,
-                    bytes: cached.shard.bytes(),
-                };
-                resident
-                    .bytes
-                    .store(size.bytes + BYTES_PER_NAMESPACE, Ordering::Relaxed);
-                grew = true;
-                // It serves this search, since it is loaded, and no further one.
-                if size.bytes > self.budget_bytes {
-                    self.residents().remove(name);
-                    self.sizes.insert(name.clone(), size);
-                }
+            room = room.saturating_sub(
+                size.map_or_else(|| resident.bytes.load(Ordering::Relaxed), |size| size.bytes),
+            );
+            if !resident
+                .cached
+                .try_read()
+                .is_ok_and(|cached| cached.is_at(head))
+            {
+                behind.push((head, Arc::clone(&resident)));
             }
-            room = room.saturating_sub(resident.bytes.load(Ordering::Relaxed));
             fresh.residents.push(resident);
         }
-        if grew {
+        for some in behind.chunks(LOADED_TOGETHER) {
+            self.catch_up(some).await?;
+        }
+        if !behind.is_empty() {
             self.evict_before(now);
         }
+        fresh.namespaces = heads.into_iter().map(|head| head.namespace).collect();
         Ok(fresh)
+    }
+
+    /// Those that were never loaded share one query.
+    async fn catch_up(&self, behind: &[(&Head, Arc<Resident>)]) -> Result<()> {
+        let mut unloaded = Vec::new();
+        for (head, resident) in behind {
+            let mut cached = resident.cached.write().await;
+            if cached.is_unloaded() {
+                unloaded.push((*head, resident, cached));
+            } else {
+                cached.catch_up(&self.rows, head).await?;
+                self.account_for(resident, &cached.shard);
+            }
+        }
+        if !unloaded.is_empty() {
+            let loaded =
+                sync::load_whole(&self.rows, &Vec::from_iter(unloaded.iter().map(|it| it.0)))
+                    .await?;
+            for ((_, resident, mut cached), loaded) in unloaded.into_iter().zip(loaded) {
+                *cached = loaded;
+                self.account_for(resident, &cached.shard);
+            }
+        }
+        Ok(())
+    }
+
+    fn account_for(&self, resident: &Resident, shard: &Shard) {
+        let size = Size {
+            atoms: shard.atoms() as i64,
+            bytes: shard.bytes(),
+        };
+        resident
+            .bytes
+            .store(size.bytes + BYTES_PER_NAMESPACE, Ordering::Relaxed);
+        // It serves this search, since it is loaded, and no further one.
+        if size.bytes > self.budget_bytes {
+            self.residents().remove(&*shard.namespace);
+            self.sizes.note(&shard.namespace, size);
+        }
     }
 
     /// Adds what depends on the query: candidates from large namespaces, and the past.
     pub async fn complete(&self, fresh: &mut Fresh, wanted: &Wanted<'_>) -> Result<()> {
         fresh.query_bytes = wanted.texts.iter().map(String::len).sum();
         for (namespace, atoms) in &fresh.too_large {
-            fresh
-                .drawn
-                .push(stored::draw(&self.rows, &self.builder, namespace, *atoms, wanted).await?);
+            fresh.drawn.push(Arc::new(
+                stored::draw(&self.rows, &self.builder, namespace, *atoms, wanted).await?,
+            ));
         }
         if let Some(then) = wanted.filter.as_of {
-            for namespace in &fresh.namespaces {
-                let mut overlay = past::overlay(&self.rows, namespace, then).await?;
-                overlay.is_past = true;
-                fresh.drawn.push(overlay);
-            }
+            let overlays = past::overlays(&self.rows, &fresh.namespaces, then).await?;
+            fresh.drawn.extend(overlays.into_iter().map(Arc::new));
         }
         Ok(())
-    }
-
-    /// Adds the newest atoms of each large namespace. True if there is none, so that all atoms are at hand.
-    pub async fn draw_latest(
-        &self,
-        fresh: &mut Fresh,
-        filter: &Filter,
-        most: usize,
-    ) -> Result<bool> {
-        for (namespace, _) in &fresh.too_large {
-            fresh
-                .drawn
-                .push(stored::latest(&self.rows, namespace, filter, most).await?);
-        }
-        Ok(fresh.too_large.is_empty())
-    }
-
-    async fn size_of(&self, namespace: &str) -> sqlx::Result<Size> {
-        if let Some(size) = self.sizes.get(namespace) {
-            return Ok(size);
-        }
-        let (atoms, text_bytes): (i64, i64) = sqlx::query_as(
-            "SELECT (SELECT count(*) FROM atoms WHERE namespace = $1), coalesce(avg(bytes), 0)::bigint
-             FROM (SELECT octet_length(content) AS bytes FROM atoms WHERE namespace = $1 LIMIT 200) AS sample",
-        )
-        .bind(namespace)
-        .fetch_one(&self.rows.pool)
-        .await?;
-        let vector = self.rows.model.as_ref().map_or(0, |model| {
-            model.dimensions.map_or(SMALLEST_VECTOR, |it| it as usize)
-        });
-        let size = Size {
-            atoms,
-            bytes: atoms.max(1) as usize * (BYTES_PER_ATOM + vector + 2 * text_bytes as usize),
-        };
-        self.sizes.insert(namespace.to_owned(), size);
-        Ok(size)
     }
 
     /// How many namespaces are resident, and their bytes.
@@ -231,6 +246,9 @@ impl Index {
 
     fn resident(&self, namespace: &str) -> Arc<Resident> {
         let mut residents = self.residents();
+        if let Some(known) = residents.get(namespace) {
+            return Arc::clone(known);
+        }
         let resident = residents.entry(namespace.to_owned()).or_insert_with(|| {
             Arc::new(Resident {
                 cached: Arc::new(RwLock::new(sync::Cached::empty(namespace))),
@@ -266,33 +284,41 @@ impl Index {
     }
 }
 
+/// The shards of a search, held still.
+struct Held(Vec<OwnedRwLockReadGuard<sync::Cached>>, Vec<Arc<Shard>>);
+
+impl Held {
+    fn shards(&self) -> Vec<&Shard> {
+        let resident = self.0.iter().map(|cached| &cached.shard);
+        resident
+            .chain(self.1.iter().map(|shard| &**shard))
+            .collect()
+    }
+}
+
 impl Fresh {
-    pub async fn read<T: Send + 'static>(
-        self,
-        work: impl FnOnce(&[&Shard]) -> T + Send + 'static,
-    ) -> Result<T> {
-        let mut guards = Vec::new();
+    async fn hold(&self) -> Held {
+        let mut guards = Vec::with_capacity(self.residents.len());
         // Heads come in name order, so two readers and their writers cannot wait in a circle.
-        for resident in self.residents {
+        for resident in &self.residents {
             guards.push(Arc::clone(&resident.cached).read_owned().await);
         }
-        let bytes: usize = guards
-            .iter()
-            .map(|cached| &cached.shard)
-            .chain(&self.drawn)
-            .map(Shard::bytes)
-            .sum();
-        let is_quick = bytes <= INLINE_INDEX_BYTES && self.query_bytes <= INLINE_QUERY_BYTES;
-        let run = move || {
-            work(
-                &guards
-                    .iter()
-                    .map(|cached| &cached.shard)
-                    .chain(&self.drawn)
-                    .collect::<Vec<_>>(),
-            )
-        };
-        if is_quick {
+        Held(guards, self.drawn.clone())
+    }
+
+    /// For work that does not grow with the count of atoms.
+    pub async fn peek<T>(&self, work: impl FnOnce(&[&Shard]) -> T) -> T {
+        work(&self.hold().await.shards())
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&[&Shard]) -> T + Send + 'static,
+    ) -> Result<T> {
+        let held = self.hold().await;
+        let bytes: usize = held.shards().into_iter().map(Shard::bytes).sum();
+        let run = move || work(&held.shards());
+        if bytes <= INLINE_INDEX_BYTES && self.query_bytes <= INLINE_QUERY_BYTES {
             return Ok(run());
         }
         Ok(tokio::task::spawn_blocking(run).await?)

@@ -1,11 +1,22 @@
 //! Unit vectors at one byte a dimension, scanned with the widest SIMD that the processor has.
 
 use pulp::{Arch, Simd, WithSimd};
+use rayon::prelude::*;
 
 use super::Slot;
+use super::sketches::Sketches;
 
 /// The most that keeps a dot product of 16,000 dimensions within 32 bits.
 const PROBE_RANGE: f32 = 1023.0;
+/// Past this many bytes an exact scan takes milliseconds, so a search starts from estimates.
+const MOST_SCANNED_BYTES: usize = 48 << 20;
+const CENTRE_SAMPLE: usize = 4096;
+
+/// By slot, and NaN where there is no vector to compare.
+pub struct Cosines {
+    pub values: Vec<f32>,
+    pub are_estimates: bool,
+}
 
 /// A query's vector. It is finer than stored ones, which costs nothing in a 16-bit multiply.
 pub struct Probe {
@@ -14,24 +25,38 @@ pub struct Probe {
 }
 
 /// The values in units of the largest over `range`, and what makes a unit vector of them again.
-fn quantize(vector: &[f32], range: f32) -> (impl Iterator<Item = f32>, f32) {
+fn quantize(vector: &[f32], range: f32) -> (Vec<i16>, f32) {
+    // Adding this rounds a small number into the low bits, which every processor's SIMD can do.
+    const ROUNDER: f32 = 12_582_912.0;
     let largest = vector
         .iter()
-        .fold(f32::MIN_POSITIVE, |most, it| most.max(it.abs()));
-    let steps = vector
+        .fold(0, |most, it| most.max(it.abs().to_bits()));
+    let factor = range / f32::from_bits(largest).max(1e-30);
+    let steps = Vec::from_iter(
+        vector
+            .iter()
+            .map(|value| (value * factor + ROUNDER).to_bits() as i16),
+    );
+    let squares: i64 = steps
         .iter()
-        .map(move |value| (value / largest * range).round_ties_even());
-    let length = steps.clone().map(|step| step * step).sum::<f32>().sqrt();
-    (steps, length.recip())
+        .map(|step| i64::from(i32::from(*step).pow(2)))
+        .sum();
+    (steps, (squares as f32).sqrt().recip())
 }
 
 impl Probe {
     pub fn new(vector: &[f32]) -> Self {
-        let (steps, scale) = quantize(vector, PROBE_RANGE);
-        Self {
-            values: steps.map(|step| step as i16).collect(),
-            scale,
+        let (values, scale) = quantize(vector, PROBE_RANGE);
+        Self { values, scale }
+    }
+
+    #[inline(always)]
+    fn cosine(&self, row: &[i8], scale: f32) -> f32 {
+        let mut dot = 0i32;
+        for (stored, wanted) in row.iter().zip(&self.values) {
+            dot = dot.wrapping_add(i32::from(*stored) * i32::from(*wanted));
         }
+        dot as f32 * scale * self.scale
     }
 }
 
@@ -41,6 +66,7 @@ pub struct Quantized {
     values: Vec<i8>,
     /// NaN where an atom has no vector.
     scales: Vec<f32>,
+    sketches: Option<Box<Sketches>>,
 }
 
 impl Quantized {
@@ -48,23 +74,76 @@ impl Quantized {
         if self.dimensions == 0 {
             self.dimensions = vector.map_or(0, <[f32]>::len);
         }
-        let Some(vector) = vector.filter(|it| it.len() == self.dimensions) else {
+        let vector = vector.filter(|it| it.len() == self.dimensions);
+        if self.sketches.is_none() && self.values.len() > MOST_SCANNED_BYTES {
+            self.sketch();
+        }
+        self.sketches
+            .iter_mut()
+            .for_each(|sketches| sketches.push(vector));
+        let Some(vector) = vector else {
             return self.scales.push(f32::NAN);
         };
         let (steps, scale) = quantize(vector, 127.0);
         self.values.resize(self.scales.len() * self.dimensions, 0);
-        self.values.extend(steps.map(|step| step as i8));
+        self.values.extend(steps.iter().map(|step| *step as i8));
         self.scales.push(scale);
+    }
+
+    pub(in crate::memory) fn sketch(&mut self) {
+        let unit = |slot: usize| {
+            self.row(slot as Slot)
+                .map(|(row, scale)| Vec::from_iter(row.iter().map(|it| f32::from(*it) * scale)))
+        };
+        let sample = Vec::from_iter(
+            (0..self.scales.len())
+                .step_by(self.scales.len().div_ceil(CENTRE_SAMPLE))
+                .filter_map(unit),
+        );
+        let mean = |dimension| {
+            sample.iter().map(|it| it[dimension]).sum::<f32>() / sample.len().max(1) as f32
+        };
+        let mut sketches = Sketches::around((0..self.dimensions).map(mean).collect());
+        (0..self.scales.len()).for_each(|slot| sketches.push(unit(slot).as_deref()));
+        self.sketches = Some(Box::new(sketches));
+    }
+
+    pub fn scan(&self, probe: Option<&Probe>) -> Cosines {
+        let probe = probe.filter(|it| it.values.len() == self.dimensions);
+        let values = match (probe, &self.sketches) {
+            (None, _) => vec![f32::NAN; self.scales.len()],
+            (Some(probe), None) => self.cosines(probe),
+            (Some(probe), Some(sketches)) => sketches.estimates(&Vec::from_iter(
+                probe.values.iter().map(|it| f32::from(*it) * probe.scale),
+            )),
+        };
+        Cosines {
+            values,
+            are_estimates: probe.is_some() && self.sketches.is_some(),
+        }
+    }
+
+    pub fn cosine(&self, slot: Slot, probe: &Probe) -> Option<f32> {
+        self.row(slot).map(|(row, scale)| probe.cosine(row, scale))
     }
 
     /// The cosine with each slot, or NaN where there is no vector to compare.
     pub fn cosines(&self, probe: &Probe) -> Vec<f32> {
         let mut cosines = vec![f32::NAN; self.scales.len()];
         if probe.values.len() == self.dimensions && self.dimensions > 0 {
-            Arch::new().dispatch(Scan {
-                stored: self,
-                probe,
-                cosines: &mut cosines,
+            in_parts(&mut cosines, self.dimensions, |first, cosines| {
+                let (rows, scales) = (
+                    self.values
+                        .get(first * self.dimensions..)
+                        .unwrap_or_default(),
+                    &self.scales[first..],
+                );
+                Arch::new().dispatch(Scan {
+                    rows,
+                    scales,
+                    probe,
+                    cosines,
+                });
             });
         }
         cosines
@@ -89,12 +168,33 @@ impl Quantized {
     }
 
     pub fn bytes(&self) -> usize {
-        self.values.len() + self.scales.len() * size_of::<f32>()
+        self.values.len()
+            + size_of_val(&*self.scales)
+            + self.sketches.as_ref().map_or(0, |it| it.bytes())
     }
 }
 
+/// Fills `results` through `scan`, which is told the first slot of its part. A long scan is bound by
+/// how fast one core can read memory, so its parts run on all of them.
+pub(super) fn in_parts(
+    results: &mut [f32],
+    row_bytes: usize,
+    scan: impl Fn(usize, &mut [f32]) + Sync,
+) {
+    const PART_BYTES: usize = 1 << 20;
+    let rows = PART_BYTES / row_bytes;
+    if results.len() <= 8 * rows {
+        return scan(0, results);
+    }
+    results
+        .par_chunks_mut(rows)
+        .enumerate()
+        .for_each(|(part, results)| scan(part * rows, results));
+}
+
 struct Scan<'a> {
-    stored: &'a Quantized,
+    rows: &'a [i8],
+    scales: &'a [f32],
     probe: &'a Probe,
     cosines: &'a mut [f32],
 }
@@ -105,13 +205,9 @@ impl WithSimd for Scan<'_> {
     // Inlined into each processor's variant, where the compiler vectorises the plain loop.
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) {
-        let rows = self.stored.values.chunks_exact(self.stored.dimensions);
-        for ((row, scale), cosine) in rows.zip(&self.stored.scales).zip(self.cosines) {
-            let mut dot = 0i32;
-            for (stored, wanted) in row.iter().zip(&self.probe.values) {
-                dot = dot.wrapping_add(i32::from(*stored) * i32::from(*wanted));
-            }
-            *cosine = dot as f32 * scale * self.probe.scale;
+        let rows = self.rows.chunks_exact(self.probe.values.len());
+        for ((row, scale), cosine) in rows.zip(self.scales).zip(self.cosines) {
+            *cosine = self.probe.cosine(row, *scale);
         }
     }
 }

@@ -1,15 +1,18 @@
 //! Reads atoms from PostgreSQL into a shard.
 
-use std::sync::Arc;
-
+use foldhash::HashMap;
 use futures_util::TryStreamExt;
-use sqlx::postgres::PgArguments;
+use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
-use sqlx::{PgPool, Postgres, Row};
+use sqlx::{Encode, PgPool, Postgres, Row, Type};
 
 use super::{Entry, Shard};
+use crate::memory::Result;
 use crate::memory::vectors::Embedding;
 use crate::providers::embedding::Model;
+
+const BATCH: usize = 256;
+const INLINE_ROWS: usize = 16;
 
 /// What atoms of one thread share. An imported atom's former id is no part of where it came from.
 macro_rules! thread_key {
@@ -28,19 +31,23 @@ macro_rules! is_strong {
 pub(super) use is_strong;
 
 /// The query for entries from `$from`, which is named `atoms`. Its own parameters start at `$5`,
-/// and the namespace is `$4`.
+/// and the namespace, or the list of them, is `$4`.
 macro_rules! select_entries {
     ($from:literal) => {
         concat!(
-            "SELECT id, content, summary, tags, kind, status, importance, confidence, access_count,
+            "SELECT id, namespace, content, summary, tags, kind, status, importance, confidence, access_count,
                  last_accessed_at, expires_at, created_at, updated_at,
                  coalesce(stated_at, created_at) AS stated_at, coalesce(sequence, 0) AS sequence, ",
             $crate::memory::index::rows::thread_key!(),
             " AS thread,
                  CASE WHEN embedding_provider = $1 AND embedding_model = $2
                      AND embedding_dimensions = coalesce($3, embedding_dimensions) THEN embedding END AS embedding,
+                 -- The planner answers EXISTS from a hash when many atoms are read.
+                 CASE WHEN EXISTS (SELECT FROM atom_feedback WHERE atom_id = atoms.id) THEN
                  (SELECT coalesce(avg(signal), 0)::float4 FROM atom_feedback
-                  WHERE atom_id = atoms.id AND created_at > now() - interval '365 days') AS feedback,
+                  WHERE atom_id = atoms.id AND created_at > now() - interval '365 days') ELSE 0 END AS feedback,
+                 CASE WHEN EXISTS (SELECT FROM atom_relations WHERE from_atom_id = atoms.id)
+                     OR EXISTS (SELECT FROM atom_relations WHERE to_atom_id = atoms.id) THEN
                  (SELECT json_agg(link ORDER BY weight DESC, atom) FROM (
                       SELECT to_atom_id AS atom, relation_type AS relation, weight
                       FROM atom_relations WHERE from_atom_id = atoms.id
@@ -48,7 +55,7 @@ macro_rules! select_entries {
                       SELECT from_atom_id, relation_type, weight FROM atom_relations WHERE to_atom_id = atoms.id
                   ) AS link WHERE ",
             $crate::memory::index::rows::is_strong!(),
-            ") AS links FROM ",
+            ") END AS links FROM ",
             $from
         )
     };
@@ -67,7 +74,7 @@ impl Rows {
     pub fn query(
         &self,
         sql: &'static str,
-        namespace: &str,
+        namespace: impl for<'q> Encode<'q, Postgres> + Type<Postgres>,
     ) -> Query<'static, Postgres, PgArguments> {
         let model = self.model.as_ref();
         sqlx::query(sql)
@@ -82,15 +89,54 @@ impl Rows {
         query: Query<'static, Postgres, PgArguments>,
         shard: &mut Shard,
     ) -> sqlx::Result<()> {
-        let namespace = Arc::clone(&shard.namespace);
         let mut rows = query.fetch(&self.pool);
         while let Some(row) = rows.try_next().await? {
-            let vector: Option<Embedding> = row.try_get("embedding")?;
-            shard.insert(
-                Entry::from_row(&namespace, &row)?,
-                vector.as_ref().map(Embedding::as_slice),
-            );
+            insert(shard, &row)?;
         }
         Ok(())
     }
+
+    /// New shards, by namespace. Each batch is indexed on another thread while the next is read.
+    pub async fn build(
+        &self,
+        query: Query<'static, Postgres, PgArguments>,
+    ) -> Result<HashMap<String, Shard>> {
+        let mut batches = query
+            .fetch(&self.pool)
+            .try_chunks(BATCH)
+            .map_err(|error| error.1);
+        let (mut shards, mut next) = (
+            HashMap::<String, Shard>::default(),
+            batches.try_next().await?,
+        );
+        while let Some(batch) = next {
+            let is_small = batch.len() <= INLINE_ROWS;
+            let index = move || {
+                for row in &batch {
+                    let shard = shards
+                        .entry(row.try_get("namespace")?)
+                        .or_insert_with_key(|name| Shard::new(name));
+                    insert(shard, row)?;
+                }
+                Ok::<_, sqlx::Error>(shards)
+            };
+            if is_small {
+                (shards, next) = (index()?, batches.try_next().await?);
+                continue;
+            }
+            let indexing = tokio::task::spawn_blocking(index);
+            next = batches.try_next().await?;
+            shards = indexing.await??;
+        }
+        Ok(shards)
+    }
+}
+
+fn insert(shard: &mut Shard, row: &PgRow) -> sqlx::Result<()> {
+    let vector: Option<Embedding> = row.try_get("embedding")?;
+    shard.insert(
+        Entry::from_row(&shard.namespace, row)?,
+        vector.as_ref().map(Embedding::as_slice),
+    );
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! One namespace in memory. A changed atom takes a new slot and leaves its old one empty.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use chrono::Datelike;
@@ -11,7 +12,9 @@ use super::postings::{Postings, TermId};
 use super::quantized::Quantized;
 use super::stored::Sampling;
 use super::tally::Tally;
-use crate::memory::atom::Status;
+use crate::memory::atom::{Kind, Status};
+use crate::text::particulars::Particulars;
+use crate::text::size::prefix;
 use crate::text::{dates, terms};
 
 pub type Slot = u32;
@@ -19,22 +22,50 @@ pub type Slot = u32;
 /// A date further into a text than this is not what the text is about.
 const DATED_BYTES: usize = 1000;
 
-/// What a scan reads of every atom, kept together so that it stays in cache.
+/// What the second stage asks of an atom's text.
 #[derive(Debug, Clone, Copy)]
 pub struct Glance {
-    /// None in an empty slot.
-    pub status: Option<Status>,
-    pub expires: bool,
     /// It ends in a question, so the answer is more likely in what follows it.
     pub asks: bool,
     /// Its subject stands as a label before a colon, such as a speaker or a project.
     pub labelled: bool,
+    /// Of what follows the label, if there is one.
+    pub particulars: Particulars,
     pub words: u32,
     pub subject: Option<TermId>,
 }
 
-/// Day numbers: when an atom was written, and the first time that its text names.
+/// What most filters ask of an atom, kept apart from its entry so that a scan reads little.
 #[derive(Debug, Clone, Copy)]
+pub struct Outline {
+    /// None in an empty slot.
+    pub status: Option<Status>,
+    pub kind: Kind,
+    pub tag_bits: u32,
+    /// Times are shown to the millisecond, and a bound copied from an atom must include it.
+    pub created_millisecond: i64,
+}
+
+impl Outline {
+    pub fn of(entry: &Entry) -> Self {
+        Self {
+            status: Some(entry.status),
+            kind: entry.kind,
+            tag_bits: Self::bits_of(&entry.tags),
+            created_millisecond: entry.created_at.0.timestamp_millis(),
+        }
+    }
+
+    /// One bit for each tag. An atom that lacks a tag's bit lacks the tag.
+    pub fn bits_of(tags: &[String]) -> u32 {
+        tags.iter().fold(0, |bits, tag| {
+            bits | 1 << (foldhash::quality::FixedState::default().hash_one(tag) % 32)
+        })
+    }
+}
+
+/// Day numbers: when an atom was written, and the first time that its text names.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Dated {
     pub written: i32,
     pub mentioned: Option<(i32, i32)>,
@@ -49,6 +80,13 @@ pub struct Shard {
     pub is_past: bool,
     pub dates: Vec<Dated>,
     pub glances: Vec<Glance>,
+    pub outlines: Vec<Outline>,
+    /// Each slot's count of words, apart from its glance so that a scan reads little.
+    pub lengths: Vec<f32>,
+    /// 1 for each active atom, and 0 for any other slot.
+    pub active: Vec<f32>,
+    /// The slots of atoms that have an expiry.
+    pub expiring: Vec<Slot>,
     pub postings: Postings,
     pub vectors: Quantized,
     pub tally: Tally,
@@ -120,14 +158,22 @@ impl Shard {
         self.text_bytes += texts.clone().map(str::len).sum::<usize>();
         let words = texts.map(|text| self.postings.add(slot, text)).sum();
         let subject = terms::subject(&entry.content);
-        self.glances.push(Glance {
-            status: Some(entry.status),
-            expires: entry.expires_at.is_some(),
+        let labelled = subject.as_ref().is_some_and(|it| it.labelled);
+        let said = entry.content.split_once(": ").filter(|_| labelled);
+        let glance = Glance {
             asks: crate::text::ends_in_question(&entry.content),
-            labelled: subject.as_ref().is_some_and(|it| it.labelled),
+            particulars: said
+                .map(|(_, said)| Particulars::given_in(prefix(said, DATED_BYTES)))
+                .unwrap_or_default(),
             subject: subject.and_then(|it| self.postings.term(&it.stem)),
+            labelled,
             words,
-        });
+        };
+        self.glances.push(glance);
+        self.outlines.push(Outline::of(&entry));
+        self.lengths.push(words as f32);
+        self.active.push(f32::from(entry.status == Status::Active));
+        self.expiring.extend(entry.expires_at.map(|_| slot));
         let written = entry.created_at.0.date_naive();
         let mentioned = dates::period_in(
             &entry.content[..entry.content.floor_char_boundary(DATED_BYTES)],
@@ -139,7 +185,7 @@ impl Shard {
                 .map(|it| (it.first.num_days_from_ce(), it.last.num_days_from_ce())),
         });
         self.vectors.push(vector);
-        self.tally.add(&entry);
+        self.tally.add(&entry, &glance);
         self.slot_of.insert(entry.id, slot);
         if let Some(thread) = entry
             .thread
@@ -163,13 +209,20 @@ impl Shard {
         }
         self.entries[slot as usize]
             .take()
-            .inspect(|entry| self.tally.remove(entry));
-        self.glances[slot as usize].status = None;
+            .inspect(|entry| self.tally.remove(entry, &self.glances[slot as usize]));
+        (
+            self.active[slot as usize],
+            self.outlines[slot as usize].status,
+        ) = (0.0, None);
     }
 
     /// An estimate, for the memory budget.
     pub fn bytes(&self) -> usize {
-        let per_slot = size_of::<Entry>() + size_of::<Glance>() + size_of::<Dated>() + 96;
+        let per_slot = size_of::<Entry>()
+            + size_of::<Glance>()
+            + size_of::<Outline>()
+            + size_of::<Dated>()
+            + 104;
         self.slots() * per_slot + self.text_bytes + self.postings.bytes() + self.vectors.bytes()
     }
 }

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::Shard;
 use super::rows::{Rows, select_entries};
 use crate::db;
+use crate::memory::Result;
 
 /// Below every stored revision, including the 0 of atoms from before schema 7.
 const NOTHING: i64 = -1;
@@ -20,14 +21,14 @@ pub struct Head {
     revision: i64,
     /// Revisions compare only within an epoch. A restore or a truncation gives the table a new
     /// file, and a failover or a recovery to an earlier time starts a new server.
-    epoch: String,
+    epoch: i64,
 }
 
 macro_rules! select_heads {
     ($rest:literal) => {
         concat!(
             "SELECT namespace, revision,
-                 concat(pg_relation_filenode('atoms'), ' ', extract(epoch FROM pg_postmaster_start_time())) AS epoch ",
+                 (SELECT hashtextextended(concat(pg_relation_filenode('atoms'), ' ', extract(epoch FROM pg_postmaster_start_time())), 0)) AS epoch ",
             $rest
         )
     };
@@ -39,7 +40,9 @@ pub async fn heads(pool: &PgPool, namespace: Option<&str>) -> sqlx::Result<Vec<H
             "FROM namespace_revisions WHERE namespace = $1"
         ))
         .bind(name),
-        None => sqlx::query_as(select_heads!("FROM namespace_revisions ORDER BY namespace")),
+        None => sqlx::query_as(select_heads!(
+            "FROM namespace_revisions ORDER BY namespace COLLATE \"C\""
+        )),
     };
     db::outlasting_restart(|| query().fetch_all(pool)).await
 }
@@ -55,7 +58,7 @@ struct Changes {
 pub struct Cached {
     pub shard: Shard,
     revision: i64,
-    epoch: String,
+    epoch: i64,
 }
 
 impl Cached {
@@ -63,8 +66,12 @@ impl Cached {
         Self {
             shard: Shard::new(namespace),
             revision: NOTHING,
-            epoch: String::new(),
+            epoch: 0,
         }
+    }
+
+    pub fn is_unloaded(&self) -> bool {
+        self.revision == NOTHING
     }
 
     pub fn is_at(&self, head: &Head) -> bool {
@@ -72,7 +79,7 @@ impl Cached {
     }
 
     /// If this is cancelled the revision stays behind, and the next call applies the changes again.
-    pub async fn catch_up(&mut self, rows: &Rows, seen: &Head) -> sqlx::Result<()> {
+    pub async fn catch_up(&mut self, rows: &Rows, seen: &Head) -> Result<()> {
         if self.is_at(seen) {
             return Ok(());
         }
@@ -101,25 +108,35 @@ impl Cached {
         let is_sparse = self.shard.slots() > 2 * self.shard.atoms() + 1000;
         // A rebuild goes aside, so that a request that found the old state current never sees half.
         if has_gap || is_sparse {
-            let mut rebuilt = Self::empty(&seen.namespace);
-            rebuilt.load_changed(rows).await?;
-            self.shard = rebuilt.shard;
+            self.shard = load_whole(rows, &[&head]).await?.remove(0).shard;
         } else if head.revision > self.revision {
             removed.into_iter().for_each(|id| self.shard.remove(id));
-            self.load_changed(rows).await?;
+            let changed = rows.query(
+                select_entries!("atoms WHERE namespace = $4 AND revision > $5"),
+                &head.namespace,
+            );
+            rows.load(changed.bind(self.revision), &mut self.shard)
+                .await?;
         }
         (self.revision, self.epoch) = (head.revision, head.epoch);
         Ok(())
     }
+}
 
-    async fn load_changed(&mut self, rows: &Rows) -> sqlx::Result<()> {
-        let changed = rows.query(
-            select_entries!("atoms WHERE namespace = $4 AND revision > $5"),
-            &self.shard.namespace,
-        );
-        rows.load(changed.bind(self.revision), &mut self.shard)
-            .await
-    }
+/// Each namespace, in order. What was written since its head was read may be there too, and is applied again later.
+pub async fn load_whole(rows: &Rows, heads: &[&Head]) -> Result<Vec<Cached>> {
+    let names = Vec::from_iter(heads.iter().map(|head| head.namespace.as_str()));
+    let mut shards = rows
+        .build(rows.query(select_entries!("atoms WHERE namespace = ANY($4)"), names))
+        .await?;
+    let cached = |head: &&Head| Cached {
+        shard: shards
+            .remove(&head.namespace)
+            .unwrap_or_else(|| Shard::new(&head.namespace)),
+        revision: head.revision,
+        epoch: head.epoch,
+    };
+    Ok(heads.iter().map(cached).collect())
 }
 
 /// Forgets old removals. An index that is further behind than those is rebuilt.

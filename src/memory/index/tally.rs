@@ -1,29 +1,46 @@
-//! How many of a shard's active atoms have each kind and tag.
+//! How many of a shard's active atoms have each kind, tag and label.
 
 use foldhash::HashMap;
 
-use super::Entry;
+use super::postings::TermId;
+use super::{Entry, Glance};
 use crate::memory::atom::{Kind, Status};
+
+/// Labels on this many atoms with a source name speakers, if there are two of them to talk.
+const LEAST_TURNS: u32 = 10;
 
 #[derive(Default)]
 pub struct Tally {
     kinds: [u32; Kind::ALL.len()],
     tags: HashMap<Box<str>, u32>,
+    labels: HashMap<TermId, u32>,
 }
 
 impl Tally {
-    pub(super) fn add(&mut self, entry: &Entry) {
+    pub(super) fn add(&mut self, entry: &Entry, glance: &Glance) {
         if entry.status == Status::Active {
             self.kinds[entry.kind as usize] += 1;
+            if let Some(label) = glance
+                .subject
+                .filter(|_| glance.labelled && entry.thread.is_some())
+            {
+                *self.labels.entry(label).or_default() += 1;
+            }
             for tag in &entry.tags {
                 *self.tags.entry(tag.as_str().into()).or_default() += 1;
             }
         }
     }
 
-    pub(super) fn remove(&mut self, entry: &Entry) {
+    pub(super) fn remove(&mut self, entry: &Entry, glance: &Glance) {
         if entry.status == Status::Active {
             self.kinds[entry.kind as usize] -= 1;
+            if let Some(label) = glance
+                .subject
+                .filter(|_| glance.labelled && entry.thread.is_some())
+            {
+                *self.labels.entry(label).or_default() -= 1;
+            }
             for tag in &entry.tags {
                 match self.tags.get_mut(tag.as_str()) {
                     Some(count @ 2..) => *count -= 1,
@@ -31,6 +48,21 @@ impl Tally {
                 }
             }
         }
+    }
+
+    pub fn has_speakers(&self) -> bool {
+        self.labels
+            .values()
+            .filter(|turns| **turns >= LEAST_TURNS)
+            .nth(1)
+            .is_some()
+    }
+
+    pub fn is_speaker(&self, term: TermId) -> bool {
+        self.labels
+            .get(&term)
+            .is_some_and(|turns| *turns >= LEAST_TURNS)
+            && self.has_speakers()
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = (Kind, usize)> {

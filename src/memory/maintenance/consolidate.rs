@@ -6,8 +6,10 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::auth::Grants;
+use crate::memory::browse::Sort;
 use crate::memory::fields::Namespace;
 use crate::memory::index::{Probe, Quantized};
+use crate::memory::rank::Filter;
 use crate::memory::relations::Edge;
 use crate::memory::store::Operation;
 use crate::memory::vectors::Embedding;
@@ -88,14 +90,22 @@ impl Memory {
                          AND coalesce(used.dimensions, embedding_dimensions) = embedding_dimensions
                  ) THEN embedding END AS embedding,
                  ARRAY(SELECT to_atom_id FROM atom_relations WHERE from_atom_id = atoms.id AND relation_type = 'duplicate_of') AS known
-             FROM (
-                 SELECT id FROM atoms WHERE status = 'active' AND ($1::text[] IS NULL OR namespace = ANY($1))
-                 ORDER BY updated_at DESC, id LIMIT $2
-             ) AS latest JOIN atoms USING (id)",
+             FROM unnest($1::uuid[]) AS latest (id) JOIN atoms USING (id)",
         );
-        let recent = recent
-            .bind(self.scope(grants, scan.namespace.as_ref()).await?)
-            .bind(scan.limit as i64);
+        let active = Filter {
+            include_expired: true,
+            ..Filter::default()
+        };
+        let (latest, _) = self
+            .listed(
+                grants,
+                scan.namespace.as_ref(),
+                active,
+                Sort::Updated,
+                0..scan.limit,
+            )
+            .await?;
+        let recent = recent.bind(latest);
         let (recent, thresholds) = (recent.fetch_all(&self.pool).await?, scan.clone());
         let (scanned_pairs, mut pairs) =
             tokio::task::spawn_blocking(move || alike_pairs(recent, &thresholds)).await?;

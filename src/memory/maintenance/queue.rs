@@ -97,8 +97,11 @@ impl Memory {
     async fn clashing(&self, clash: Clash, scope: &Option<Vec<String>>) -> Result<Vec<Pair>> {
         let links = sqlx::query_as(
             "SELECT from_atom_id, to_atom_id, weight FROM atom_relations AS link
-             WHERE relation_type = $1 AND NOT metadata ? 'reviewed' AND 2 = (
-                 SELECT count(*) FROM atoms WHERE id IN (from_atom_id, to_atom_id) AND status = 'active'
+             WHERE relation_type = $1 AND NOT metadata ? 'reviewed' AND NOT EXISTS (
+                 SELECT FROM atom_relations WHERE (from_atom_id, to_atom_id, relation_type) = (link.to_atom_id, link.from_atom_id, $1)
+                     AND (metadata ? 'reviewed' OR id < link.id)
+             ) AND 2 = (
+                 SELECT count(*) FROM atoms WHERE id IN (from_atom_id, to_atom_id) AND status = 'active' AND coalesce(expires_at > now(), true)
                      AND ($2::text[] IS NULL OR namespace = ANY($2))
              ) ORDER BY weight DESC LIMIT $3",
         );

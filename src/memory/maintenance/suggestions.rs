@@ -72,7 +72,7 @@ impl Memory {
                  SELECT atom_id AS id, avg(signal)::float8 AS mean FROM atom_feedback
                  WHERE created_at > now() - interval '365 days' GROUP BY 1
              ) AS given USING (id),
-             LATERAL (SELECT coalesce(mean, 0) AS feedback, extract(epoch FROM now() - created_at)::float8 / 86400 AS age_days) AS facts,
+             LATERAL (SELECT coalesce(mean, 0) AS feedback, date_part('epoch', now() - created_at) / 86400 AS age_days) AS facts,
              LATERAL (SELECT CASE
                  WHEN feedback <= -0.35 THEN 'review'
                  WHEN access_count >= 5 AND last_accessed_at > now() - interval '90 days' AND importance < {PROMOTED} THEN 'promote'

@@ -8,6 +8,9 @@ pub enum Signal {
     /// The atoms written around it.
     Context,
     Subject,
+    /// How much a turn of a conversation says. Small talk loses by it.
+    Substance,
+    Reranker,
     /// Its places in the lists by words and by meaning.
     Rank,
     Importance,
@@ -20,12 +23,14 @@ pub enum Signal {
 }
 
 impl Signal {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 14] = [
         Self::Words,
         Self::Meaning,
         Self::Date,
         Self::Context,
         Self::Subject,
+        Self::Substance,
+        Self::Reranker,
         Self::Rank,
         Self::Importance,
         Self::Confidence,

@@ -1,5 +1,8 @@
 //! BM25, with statistics pooled over the atoms that the search may return.
 
+use std::borrow::Cow;
+
+use super::spread::{total, weighted_sum};
 use crate::memory::index::{Posting, Shard, Slot};
 use crate::text::terms::{self, QueryTerm, Role};
 
@@ -29,7 +32,7 @@ struct Term {
 pub(super) struct Keywords {
     pub asked: Vec<QueryTerm>,
     terms: Vec<Term>,
-    mean_words: f32,
+    pub mean_words: f32,
 }
 
 /// One shard's keyword scores, by slot.
@@ -47,13 +50,11 @@ impl Matches {
 }
 
 impl Keywords {
-    pub fn new(query: &str, shards: &[&Shard], allowed: &[Vec<f32>]) -> Self {
+    pub fn new(query: &str, shards: &[&Shard], allowed: &[Cow<[f32]>]) -> Self {
         let (mut atoms, mut words) = (0.0, 0.0);
         for (shard, allowed) in shards.iter().zip(allowed) {
-            for (glance, &weight) in shard.glances.iter().zip(allowed) {
-                atoms += f64::from(weight);
-                words += f64::from(weight) * f64::from(glance.words);
-            }
+            atoms += total(allowed);
+            words += weighted_sum(&shard.lengths, allowed);
         }
         let gather = |terms_in: &dyn Fn(&Shard) -> Vec<u32>| -> Vec<Vec<Posting>> {
             let lists = shards.iter().zip(allowed).map(|(shard, allowed)| {
@@ -139,8 +140,7 @@ impl Keywords {
             let evidence = if term.is_telling { matches.needed } else { 1 };
             for posting in &term.postings[index] {
                 let (slot, count) = (posting.slot as usize, f32::from(posting.count));
-                let length = (shard.glances[slot].words as f32 / self.mean_words)
-                    .min(LONGEST_RELATIVE_LENGTH);
+                let length = (shard.lengths[slot] / self.mean_words).min(LONGEST_RELATIVE_LENGTH);
                 matches.scores[slot] +=
                     term.weight * count * (K1 + 1.0) / (count + K1 * (1.0 - B + B * length));
                 matches.evidence[slot] = matches.evidence[slot].saturating_add(evidence);

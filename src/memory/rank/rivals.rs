@@ -2,6 +2,11 @@
 //!
 //! Nothing is hidden here, so a wrong guess costs one place in the order and no more.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use foldhash::HashSet;
+
 use super::second_stage::Candidate;
 use super::{Ranking, Scored, Signal};
 use crate::text::lexicon::{self, WordSet, word_set};
@@ -44,6 +49,18 @@ const STATES: [(&str, &str); 4] = [
     ("drive own ride", "bought sold traded"),
 ];
 
+type StateWords = (HashSet<Cow<'static, str>>, HashSet<&'static str>);
+
+/// `STATES`, with the words for a state as stems.
+static STATE_WORDS: LazyLock<[StateWords; 4]> = LazyLock::new(|| {
+    STATES.map(|(states, changes)| {
+        (
+            states.split(' ').map(terms::stem).collect(),
+            changes.split(' ').collect(),
+        )
+    })
+});
+
 /// The states, as bits, that two plain statements contest: people use and own many things.
 const ONE_AT_A_TIME: u8 = 0b11;
 /// In a statement of at most this many words, a state's word is what it is about.
@@ -71,16 +88,22 @@ impl Statement {
             return None;
         }
         let mut it = Self::default();
+        // Such a label says what kind of note this is, and not what it is about.
+        let (label, rest) = text.split_once(": ").unwrap_or_default();
+        let text = &match label.to_ascii_lowercase().as_str() {
+            "decision" | "note" | "fact" => rest.to_owned(),
+            "update" | "correction" => format!("{rest} now"),
+            "preference" => format!("I prefer {rest}"),
+            _ => text.to_owned(),
+        };
         terms::tokenize(text, |token, role| {
             if role == Role::Variant {
                 return;
             }
             let stem = terms::stem(token);
-            for (bit, (states, changes)) in STATES.iter().enumerate() {
-                let is_state =
-                    |word: &str| token.starts_with(&word[..3]) && terms::stem(word) == stem;
-                it.describes |= u8::from(states.split(' ').any(is_state)) << bit;
-                it.alters |= u8::from(changes.split(' ').any(|word| word == token)) << bit;
+            for (bit, (states, changes)) in STATE_WORDS.iter().enumerate() {
+                it.describes |= u8::from(states.contains(&*stem)) << bit;
+                it.alters |= u8::from(changes.contains(token)) << bit;
             }
             if token == "for" && it.value.is_none() {
                 it.value = it.words.last().cloned();

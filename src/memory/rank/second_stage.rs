@@ -6,8 +6,9 @@ use chrono::TimeDelta;
 use foldhash::{HashMap, HashSet};
 
 use super::keywords::Keywords;
-use super::{Blend, Breakdown, Hit, Place, Ranking, Scored, Signal, by_score, rivals};
+use super::{Breakdown, Hit, Place, Ranking, Scored, Signal, by_score, rivals, turns};
 use crate::memory::index::{Entry, Slot};
+use crate::text::particulars::asks_for_a_name;
 
 // The shares of its neighbours' scores that an atom gains, nearest first.
 const FROM_EARLIER: [f32; 2] = [0.15, 0.25];
@@ -62,23 +63,8 @@ impl Scored<'_> {
 
     /// The first-stage score. Below average it only has to keep the order, so it is squeezed to near 0.
     fn strength(&self, slot: Slot) -> f32 {
-        let base = self.base[slot as usize];
+        let base = self.base(slot);
         base.max(0.0) + 0.1 * base.min(0.0).exp()
-    }
-
-    /// Divides `amount` among the signals of the first-stage score.
-    fn apportion(&self, slot: Slot, blend: &Blend, amount: f32) -> Breakdown {
-        let (words, meaning) = blend.parts(
-            self.keywords.scores[slot as usize],
-            self.cosine(slot).unwrap_or(f32::NAN),
-        );
-        let date = self.base[slot as usize] - (words + meaning);
-        let mut breakdown = Breakdown::default();
-        breakdown.add(Signal::Words, words.max(1e-6));
-        breakdown.add(Signal::Meaning, meaning.max(0.0));
-        breakdown.add(Signal::Date, date.max(0.0));
-        breakdown.scale(amount / breakdown.total());
-        breakdown
     }
 
     fn asks(&self, slot: Slot) -> bool {
@@ -87,7 +73,9 @@ impl Scored<'_> {
 
     fn is_relevant(&self, slot: Slot, floor: f32) -> bool {
         self.keywords.is_relevant(slot)
-            || self.timely.get(slot as usize) == Some(&true)
+            || self
+                .timely_enough
+                .is_some_and(|enough| self.timeliness[slot as usize] >= enough)
             || self.cosine(slot).is_some_and(|cosine| cosine > floor)
     }
 
@@ -111,11 +99,10 @@ impl Scored<'_> {
     }
 }
 
-pub(super) fn rerank(
+pub(super) fn weigh(
     scored: &[Scored],
     shortlist: &[Place],
     keywords: &Keywords,
-    blend: &Blend,
     ranking: &Ranking,
 ) -> Vec<Hit> {
     // A search by meaning alone promises nearest vectors, so no neighbour or keyword moves them.
@@ -157,6 +144,7 @@ pub(super) fn rerank(
     } else {
         0.0
     };
+    let wants_name = asks_for_a_name(ranking.query);
     let mut candidates = Vec::with_capacity(places.len());
     for (index, slot) in places {
         let (shard, Some(entry)) = (&scored[index], entry_at((index, slot))) else {
@@ -174,7 +162,7 @@ pub(super) fn rerank(
             is_relevant |= answers;
         }
         let own = score.min((1.0 + FROM_THREAD_BEST) * shard.strength(slot));
-        let mut breakdown = shard.apportion(slot, blend, own);
+        let mut breakdown = shard.apportion(slot, own);
         breakdown.add(Signal::Context, score - own);
         let glance = shard.shard.glances[slot as usize];
         if glance.subject.is_some_and(|it| {
@@ -192,6 +180,17 @@ pub(super) fn rerank(
                 Signal::Subject,
                 (SUBJECT_GAIN * score + SUBJECT_BONUS) * certainty,
             );
+        }
+        let is_turn = glance.labelled
+            && entry.thread.is_some()
+            && glance
+                .subject
+                .is_some_and(|it| shard.shard.tally.is_speaker(it));
+        if is_turn && uses_context {
+            let (earlier, later) = shard.shard.around(entry);
+            let opens = earlier.len() < 2 && later.len() > 2 && shard.shard.sampling.is_none();
+            let factor = turns::substance(&glance, keywords.mean_words, opens, wants_name);
+            breakdown.add(Signal::Substance, breakdown.total() * (factor - 1.0));
         }
         let mut hit = Hit::unscored(Arc::clone(entry), ranking);
         (hit.score, hit.breakdown) = (breakdown.total(), breakdown);
@@ -265,6 +264,14 @@ fn add_standing(candidates: &mut [Candidate], ranking: &Ranking) {
             (
                 Signal::Confidence,
                 CONFIDENCE_WEIGHT * hit.entry.confidence as f32,
+            ),
+            (
+                Signal::Reranker,
+                ranking
+                    .gains
+                    .and_then(|gains| gains.get(&hit.entry.id))
+                    .copied()
+                    .unwrap_or(0.0),
             ),
             (Signal::Recency, RECENCY_WEIGHT * hit.recency),
             (Signal::Use, ranking.weights.access * hit.access),

@@ -21,16 +21,16 @@ impl Spread {
     }
 
     pub fn add(&mut self, values: &[f32], weights: &[f32]) {
-        for (&value, &weight) in values
-            .iter()
-            .zip(weights)
-            .filter(|(value, _)| value.is_finite())
-        {
-            let (value, weight) = (f64::from(value), f64::from(weight));
-            self.count += weight;
-            self.sum += weight * value;
-            self.squares += weight * value * value;
-        }
+        let [count, sum, squares] = sums(values, weights, |value, weight| {
+            let (value, weight) = if value.is_nan() {
+                (0.0, 0.0)
+            } else {
+                (value, weight)
+            };
+            [weight, weight * value, weight * value * value]
+        });
+        (self.count, self.sum, self.squares) =
+            (self.count + count, self.sum + sum, self.squares + squares);
     }
 
     pub fn standardiser(&self, least_deviation: f32) -> Standardiser {
@@ -43,13 +43,58 @@ impl Spread {
     }
 }
 
+#[derive(Clone, Copy, Default)]
 pub(super) struct Standardiser {
     mean: f32,
     scale: f32,
 }
 
 impl Standardiser {
+    #[inline]
     pub fn of(&self, value: f32) -> f32 {
         (value - self.mean) * self.scale
     }
+}
+
+pub(super) fn total(weights: &[f32]) -> f64 {
+    sums(weights, weights, |_, weight| [weight])[0]
+}
+
+pub(super) fn weighted_sum(values: &[f32], weights: &[f32]) -> f64 {
+    sums(values, weights, |value, weight| [weight * value])[0]
+}
+
+/// Adds in several lanes, so that the compiler can use SIMD, and in short runs, so that 32 bits are enough.
+#[inline]
+fn sums<const N: usize>(
+    values: &[f32],
+    weights: &[f32],
+    terms: impl Fn(f32, f32) -> [f32; N],
+) -> [f64; N] {
+    const LANES: usize = 8;
+    const RUN: usize = 2048;
+    let mut totals = [0.0; N];
+    for (values, weights) in values.chunks(RUN).zip(weights.chunks(RUN)) {
+        let mut lanes = [[0.0; LANES]; N];
+        let mut add = |lane: usize, value: f32, weight: f32| {
+            lanes
+                .iter_mut()
+                .zip(terms(value, weight))
+                .for_each(|(sum, term)| sum[lane] += term);
+        };
+        let ((values, last_values), (weights, last_weights)) =
+            (values.as_chunks::<LANES>(), weights.as_chunks::<LANES>());
+        for (values, weights) in values.iter().zip(weights) {
+            (0..LANES).for_each(|lane| add(lane, values[lane], weights[lane]));
+        }
+        last_values
+            .iter()
+            .zip(last_weights)
+            .for_each(|(value, weight)| add(0, *value, *weight));
+        totals
+            .iter_mut()
+            .zip(lanes)
+            .for_each(|(total, lanes)| *total += f64::from(lanes.iter().sum::<f32>()));
+    }
+    totals
 }

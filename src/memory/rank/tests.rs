@@ -38,6 +38,7 @@ fn ranked(shards: &[&Shard], query: &str, limit: usize) -> Vec<Hit> {
             weights: WEIGHTS,
             limit,
             now,
+            gains: None,
         },
     )
 }
@@ -102,6 +103,12 @@ fn the_newer_of_two_rivals_leads_unless_the_query_picks_the_older() {
             1,
         ),
         (
+            "I prefer tabs for indentation",
+            "Preference: spaces for indentation now",
+            "Which indentation do I prefer?",
+            1,
+        ),
+        (
             "Guests may use the sauna",
             "Guests may not use the sauna",
             "sauna guests",
@@ -126,6 +133,91 @@ fn the_newer_of_two_rivals_leads_unless_the_query_picks_the_older() {
             "{query}"
         );
     }
+}
+
+fn conversation(last: &[&str]) -> Vec<Entry> {
+    let turns = (0..20).map(|it| format!("{}: well, turn {it} it is", ["Host", "Guest"][it % 2]));
+    let mut entries = notes(&Vec::from_iter(
+        turns.chain(last.iter().map(|it| it.to_string())),
+    ));
+    entries
+        .iter_mut()
+        .for_each(|entry| entry.thread = Some(entry.sequence));
+    entries
+}
+
+#[test]
+fn a_turn_that_says_something_beats_small_talk_but_a_terse_note_keeps_its_place() {
+    let texts = [
+        "Host: we rebuilt the old garden wall last weekend",
+        "Host: garden, wow",
+    ];
+    assert_eq!(found(conversation(&texts), "garden")[0], texts[0]);
+    assert_eq!(found(notes(&texts), "garden")[0], texts[1]);
+}
+
+#[test]
+fn only_a_speaker_is_left_out_of_the_query_and_never_all_of_it() {
+    let (shard, question) = (
+        shard_of(conversation(&["Cook: hello"])),
+        "Did Cook see Host's garden?",
+    );
+    assert_eq!(
+        without_speakers(&[&shard], question),
+        "Did Cook see garden?"
+    );
+    assert_eq!(without_speakers(&[&shard], "Who is Host?"), "Who is Host?");
+    let one_label = shard_of(conversation(&[]).into_iter().step_by(2));
+    assert_eq!(without_speakers(&[&one_label], question), question);
+}
+
+#[test]
+fn a_search_from_sketches_finds_what_an_exact_scan_does() {
+    let mut state = 1u64;
+    let mut vector = || {
+        let mut next = |_| {
+            state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
+            (state >> 40) as f32 / (1 << 24) as f32 - 0.3
+        };
+        Vec::from_iter((0..128).map(&mut next))
+    };
+    let (queries, mut shard) = ([vector(), vector(), vector()], Shard::default());
+    (0..12_000).for_each(|at| shard.insert(Entry::sample(at, "note"), Some(&vector())));
+    let best = |shard: &Shard| {
+        let (filter, now, weights) = (
+            &Filter::default(),
+            Time::now(),
+            Weights {
+                lexical: 0.0,
+                ..WEIGHTS
+            },
+        );
+        let hits = |query: &Vec<f32>| {
+            rank(
+                &[shard],
+                &Ranking {
+                    query: "",
+                    vector: Some(query),
+                    filter,
+                    weights,
+                    limit: 10,
+                    now,
+                    gains: None,
+                },
+            )
+        };
+        Vec::from_iter(
+            queries
+                .iter()
+                .flat_map(hits)
+                .map(|hit| (hit.entry.id, hit.semantic)),
+        )
+    };
+    let exact = best(&shard);
+    shard.vectors.sketch();
+    assert_eq!((best(&shard), exact.len()), (exact, 30));
 }
 
 fn texts() -> impl Strategy<Value = Vec<String>> {

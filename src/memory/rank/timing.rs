@@ -3,6 +3,7 @@
 use chrono::Datelike;
 
 use super::Scored;
+use super::spread::{total, weighted_sum};
 use crate::memory::index::Dated;
 use crate::text::dates::Period;
 use crate::text::lexicon::{self, WordSet, word_set};
@@ -52,34 +53,31 @@ impl Ranges {
 /// With `suffices`, the query asks for nothing but the time, so being in it is relevance enough.
 pub(super) fn favour(scored: &mut [Scored], period: Period, suffices: bool) {
     let ranges = Ranges::of(period);
-    let fits: Vec<Vec<f32>> = scored
-        .iter()
-        .map(|it| {
-            it.shard
-                .dates
-                .iter()
-                .map(|dated| ranges.fit_of(dated))
-                .collect()
-        })
-        .collect();
     let (mut inside, mut all) = (0.0, 0.0);
-    for (shard, fits) in scored.iter().zip(&fits) {
-        for (fit, weight) in fits.iter().zip(&shard.weights) {
-            (inside, all) = (inside + fit * weight, all + weight);
+    for shard in scored.iter_mut() {
+        // Atoms written in a row mostly share their dates.
+        for run in shard.shard.dates.chunk_by(Dated::eq) {
+            shard
+                .timeliness
+                .extend(std::iter::repeat_n(ranges.fit_of(&run[0]), run.len()));
         }
+        (inside, all) = (
+            inside + weighted_sum(&shard.timeliness, &shard.weights),
+            all + total(&shard.weights),
+        );
     }
-    // A period that holds nearly everything tells nothing apart.
-    let gain = MOST_GAIN * (2.0 * (1.0 - inside / f32::max(all, 1.0))).min(1.0);
-    for (shard, fits) in scored.iter_mut().zip(fits) {
-        shard
-            .base
-            .iter_mut()
-            .zip(&fits)
-            .for_each(|(base, fit)| *base += gain * fit * (1.0 + base.max(0.0) / DOUBLED_AT));
-        if suffices {
-            shard.timely = fits.iter().map(|fit| *fit == 1.0).collect();
-        }
+    // A period that holds nearly everything tells next to nothing apart.
+    let gain = MOST_GAIN * (2.0 * (1.0 - inside / all.max(1.0)) as f32).clamp(1e-6, 1.0);
+    for shard in scored {
+        shard.timeliness.iter_mut().for_each(|fit| *fit *= gain);
+        shard.timely_enough = suffices.then_some(gain);
     }
+}
+
+/// What an atom's timeliness adds to a score of `base`.
+#[inline]
+pub(super) fn gain(timeliness: f32, base: f32) -> f32 {
+    timeliness * (1.0 + base.max(0.0) / DOUBLED_AT)
 }
 
 /// Whether a term only helps to name a time, or to ask what went on.

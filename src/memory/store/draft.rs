@@ -1,10 +1,13 @@
 //! An atom on its way in, and what makes its text the same as a stored one.
 
+use std::sync::OnceLock;
+
 use uuid::Uuid;
 
 use crate::crypto;
 use crate::memory::atom::{Atom, Status};
 use crate::memory::create::NewAtom;
+use crate::memory::remember::slot;
 use crate::memory::vectors::Embedding;
 use crate::text::normalize::{layout, normalize, wording};
 use crate::time::Time;
@@ -16,10 +19,16 @@ pub(in crate::memory) struct Draft {
     pub embedding: Option<Embedding>,
     pub piece_of: Option<Uuid>,
     pub past: Past,
+    derived: OnceLock<Derived>,
+}
+
+pub(in crate::memory) struct Derived {
+    pub wording_hash: Vec<u8>,
+    pub slots: Vec<String>,
 }
 
 /// What an imported atom brings from its life elsewhere. The gaps are filled as for a new one.
-#[derive(Debug, Default, Clone)]
+#[derive(Debug, Default, Clone, serde::Serialize)]
 pub(in crate::memory) struct Past {
     pub status: Option<Status>,
     pub version: Option<i32>,
@@ -39,7 +48,16 @@ impl Draft {
             embedding: None,
             piece_of: None,
             past: Past::default(),
+            derived: OnceLock::new(),
         }
+    }
+
+    /// Worked out once, so the text and the tags must be final by then.
+    pub fn derived(&self) -> &Derived {
+        self.derived.get_or_init(|| Derived {
+            wording_hash: wording_hash(&self.new.content),
+            slots: slot::all_of(&self.new.content, &self.new.tags),
+        })
     }
 }
 

@@ -1,14 +1,17 @@
 //! Inserting atoms, and finding the ones that already hold their text.
 
 use foldhash::HashSet;
+use serde::Serialize;
 use serde_json::json;
 use sqlx::PgExecutor;
 use sqlx::types::Json;
+use uuid::Uuid;
 
-use super::{Draft, Identity, Operation, Write, wording_hash};
-use crate::memory::atom::{Atom, with_atom_columns};
-use crate::memory::remember::slot;
+use super::{Draft, Identity, Operation, Past, Write};
+use crate::memory::atom::{Atom, Kind, with_atom_columns};
+use crate::memory::fields::Object;
 use crate::memory::{Memory, Result};
+use crate::time::Time;
 
 /// The (namespace, hash) pairs of `drafts` that are taken.
 async fn taken_hashes(
@@ -32,6 +35,54 @@ async fn taken_hashes(
     .fetch_all(executor)
     .await?;
     Ok(taken.into_iter().collect())
+}
+
+/// The columns of `atoms` that a draft gives, without building a JSON value of them first.
+#[derive(Serialize)]
+struct Row<'a> {
+    id: Uuid,
+    namespace: &'a str,
+    content: &'a str,
+    normalized_content: &'a str,
+    content_hash: &'a str,
+    summary: Option<&'a str>,
+    kind: Kind,
+    importance: f64,
+    confidence: f64,
+    tags: &'a [String],
+    metadata: &'a Object,
+    source: &'a Object,
+    expires_at: Option<Time>,
+    piece_of: Option<Uuid>,
+    wording_hash: String,
+    slots: Option<&'a [String]>,
+    #[serde(flatten)]
+    past: &'a Past,
+}
+
+impl<'a> Row<'a> {
+    fn of(draft: &'a Draft, content_hash: &'a str) -> Self {
+        let (new, derived) = (&draft.new, draft.derived());
+        Self {
+            id: draft.id,
+            namespace: &new.namespace,
+            content: &new.content,
+            normalized_content: &draft.identity.normalized,
+            summary: new.summary.as_deref(),
+            kind: new.kind,
+            importance: *new.importance,
+            confidence: *new.confidence,
+            tags: &new.tags,
+            metadata: &new.metadata,
+            source: &new.source,
+            expires_at: new.expires_at,
+            piece_of: draft.piece_of,
+            wording_hash: format!("\\x{}", hex::encode(&derived.wording_hash)),
+            slots: Some(&*derived.slots).filter(|slots| !slots.is_empty()),
+            past: &draft.past,
+            content_hash,
+        }
+    }
 }
 
 impl Draft {
@@ -91,22 +142,7 @@ impl Write<'_> {
         if drafts.is_empty() {
             return Ok(Vec::new());
         }
-        let rows = drafts.iter().map(|(draft, hash)| {
-            let (new, past) = (&draft.new, &draft.past);
-            let slots = slot::all_of(&new.content, &new.tags);
-            json!({
-                "id": draft.id, "namespace": new.namespace, "content": new.content,
-                "normalized_content": draft.identity.normalized, "content_hash": hash,
-                "summary": new.summary, "kind": new.kind, "importance": new.importance,
-                "confidence": new.confidence, "tags": new.tags, "metadata": new.metadata,
-                "source": new.source, "expires_at": new.expires_at, "piece_of": draft.piece_of,
-                "wording_hash": format!("\\x{}", hex::encode(wording_hash(&new.content))),
-                "slots": (!slots.is_empty()).then_some(slots),
-                "status": past.status, "version": past.version, "access_count": past.access_count,
-                "last_accessed_at": past.last_accessed_at, "created_at": past.created_at,
-                "updated_at": past.updated_at, "stated_at": past.stated_at,
-            })
-        });
+        let rows = drafts.iter().map(|(draft, hash)| Row::of(draft, hash));
         let model = self.memory.vectors.model();
         let mut atoms: Vec<Atom> = sqlx::query_as(with_atom_columns!(
             "INSERT INTO atoms (

@@ -21,6 +21,7 @@ use super::vectors::Embedding;
 use super::{Error, Memory, Result};
 use crate::auth::Grants;
 use crate::db;
+use crate::telemetry::metrics::Timer;
 pub(super) use draft::{Draft, Identity, Past, wording_hash};
 
 const TURN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -53,6 +54,7 @@ pub(super) struct Write<'a> {
     events: Vec<(Operation, Option<Uuid>, Value)>,
     left_unembedded: bool,
     _turn: SemaphorePermit<'a>,
+    _timer: Timer,
 }
 
 /// What changes beside an atom's own fields when it is saved.
@@ -135,6 +137,9 @@ impl Memory {
         let turn = tokio::time::timeout(TURN_TIMEOUT, self.writers.acquire()).await;
         let busy = || Error::Unavailable("Too many writes are waiting; retry shortly".to_owned());
         let turn = turn.ok().and_then(|it| it.ok()).ok_or_else(busy)?;
+        let timer = Timer::start(metrics::histogram!(
+            "foundation_db_transaction_duration_seconds"
+        ));
         let mut transaction = db::begin(&self.pool).await?;
         lock_namespaces(&mut *transaction, namespaces).await?;
         Ok(Write {
@@ -143,6 +148,7 @@ impl Memory {
             events: Vec::new(),
             left_unembedded: false,
             _turn: turn,
+            _timer: timer,
         })
     }
 

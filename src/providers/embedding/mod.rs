@@ -39,7 +39,7 @@ impl Model {
             .or(like.map(|it| it.name.as_str()))
             .unwrap_or(default_name);
         if provider == Provider::Local {
-            let name = local::folder(name).map_or_else(|| name.to_owned(), |it| it.show());
+            let name = super::local::folder(name).map_or_else(|| name.to_owned(), |it| it.show());
             return Self {
                 provider: provider.show(),
                 name,

@@ -62,18 +62,30 @@ impl Finding {
     }
 }
 
-/// Of a source's findings, the one that a sentence most likely rests on.
-pub fn backing<'a>(findings: &'a [Finding], source: usize, sentence: &str) -> Option<&'a Finding> {
-    let said = content_stems(sentence);
-    let fit = |finding: &&Finding| {
+/// Of a source's findings, the one that a marker most likely rests on, by the words `near` it and those `around` it.
+pub fn backing<'a>(
+    findings: &'a [Finding],
+    source: usize,
+    near: &str,
+    around: &str,
+) -> Option<&'a Finding> {
+    let (near, around) = (content_stems(near), content_stems(around));
+    let fit = |finding: &Finding| {
         let held = content_stems(&format!("{} {}", finding.content, finding.quote));
-        let shared = said.iter().filter(|stem| held.contains(stem)).count();
-        std::cmp::Reverse((shared, std::cmp::Reverse(held.len())))
+        let shared = |said: &[String]| said.iter().filter(|stem| held.contains(stem)).count();
+        (
+            std::cmp::Reverse(2 * shared(&near) + shared(&around)),
+            held.len(),
+        )
     };
-    findings
-        .iter()
-        .filter(|it| it.source == source)
-        .min_by_key(fit)
+    let own = Vec::from_iter(
+        findings
+            .iter()
+            .filter(|it| it.source == source)
+            .map(|it| (fit(it), it)),
+    );
+    let ((shared, _), best) = own.iter().min_by_key(|(fit, _)| *fit)?;
+    (shared.0 > 0 || own.len() == 1).then_some(*best)
 }
 
 /// Where `text` holds `quote`, allowing for the case, quotation marks and dashes that models change.

@@ -16,6 +16,34 @@ async fn a_link_works_once_and_a_session_holds_on_any_replica_until_it_or_its_ke
         (401, vec!["Sign in".to_owned()])
     );
 
+    let port = url::Url::parse(&server.url)
+        .unwrap()
+        .port()
+        .unwrap()
+        .to_string();
+    let elsewhere = home.path("elsewhere");
+    for other in [
+        ("FOUNDATION_ADMIN_KEY", "another-8d1f0c3e7a"),
+        ("FOUNDRY_DATA_DIR", elsewhere.to_str().unwrap()),
+    ] {
+        assert_has(
+            home.fails(&["open"], &[("PORT", &port), other]).await,
+            "another key or database",
+        );
+    }
+    assert!(!elsewhere.exists());
+    for (next, reached) in [
+        ("/console/review", "/console/review"),
+        ("//example.com", "/console"),
+    ] {
+        let sent = connector::form(
+            &server,
+            "/console/enter",
+            &[&[("key", ADMIN_KEY), ("next", next)]],
+        );
+        assert_eq!(Page::of(sent).await.location, reached);
+    }
+
     let link = link(&home, &server, &["--print"], &[]).await;
     let entered = server.web.get(&link).send().await.unwrap();
     assert_has(
@@ -170,7 +198,7 @@ async fn a_read_only_key_sees_its_namespaces_and_no_way_to_write_and_is_refused_
         assert_eq!(shown.texts(".top nav a"), ["Memory", "Review", "System"]);
     }
     let fields = [
-        ("version", "1"),
+        ("shown", ""),
         ("content", "x"),
         ("summary", ""),
         ("kind", "fact"),

@@ -84,34 +84,52 @@ async fn an_edit_changes_only_what_was_typed_and_a_refused_one_keeps_the_typing(
         Visitor::with_key(&server, ADMIN_KEY).await,
         format!("/console/memory/{id}"),
     );
-    let form = |version, content| {
-        [
-            ("version", version),
+    let shown = async || visitor.get(&path).await.attribute("[name=shown]", "value");
+    let send = async |shown: &str, content: &str, kind: &str, tags: &str| {
+        let fields = [
+            ("shown", shown),
             ("content", content),
             ("summary", ""),
-            ("kind", "note"),
-            ("tags", "a,b"),
+            ("kind", kind),
+            ("tags", tags),
             ("importance", "0.5"),
-        ]
+        ];
+        visitor.post(&path, &fields).await
     };
-    visitor.act(&path, &form("1", "\r\nCone 6\r\nglaze")).await;
+    let first = shown().await;
+    server
+        .call("atom_update", json!({"id": id, "importance": 0.9}))
+        .await;
+    send(&first, "\r\nCone 6\r\nglaze", "note", "a,b, c,d").await;
     let saved = atom(&server, &id).await;
     assert_eq!(
-        json!([saved["content"], saved["tags"], saved["kind"]]),
-        json!(["\nCone 6\r\nglaze", ["a,b"], "note"])
+        json!([
+            saved["content"],
+            saved["tags"],
+            saved["kind"],
+            saved["importance"]
+        ]),
+        json!(["\nCone 6\r\nglaze", ["a,b", "c", "d"], "note", 0.9])
     );
 
-    let late = visitor.post(&path, &form("1", MARKUP)).await;
+    assert_has(
+        send(&first, " ", "fact", "a,b").await.text(),
+        "The text must not be empty",
+    );
+    send(&first, "Cone 8\r\nglaze", "fact", "a,b").await;
+    assert_eq!(atom(&server, &id).await["content"], "Cone 8\nglaze");
+    let late = send(&first, MARKUP, "fact", "a,b").await;
     assert_eq!(
         (late.status, late.texts("[name=content]")),
         (409, vec![MARKUP.to_owned()])
     );
-    assert_has(
-        visitor.post(&path, &form("2", " ")).await.text(),
-        "The text must not be empty",
+    assert_eq!(
+        [
+            late.attribute("[name=tags]", "value"),
+            late.attribute("[name=shown]", "value")
+        ],
+        ["a,b c d".to_owned(), shown().await]
     );
-    visitor.act(&path, &form("2", "Cone 8\r\nglaze")).await;
-    assert_eq!(atom(&server, &id).await["content"], "Cone 8\nglaze");
 
     let successor = visitor
         .act(&format!("{path}/replace"), &[("text", "Cone 10 glaze")])
@@ -119,7 +137,17 @@ async fn an_edit_changes_only_what_was_typed_and_a_refused_one_keeps_the_typing(
     assert_eq!(successor.texts(".graph .edge"), ["supersedes"]);
     assert_eq!(
         visitor.get(&path).await.texts("#history strong"),
-        ["Replaced", "Text changed", "Details changed", "Stored"]
+        [
+            "Replaced",
+            "Text changed",
+            "Details changed",
+            "Details changed",
+            "Stored"
+        ]
+    );
+    assert_eq!(
+        visitor.post(&format!("{path}/restore"), &[]).await.status,
+        422
     );
 }
 
@@ -190,6 +218,17 @@ async fn each_decision_takes_its_suggestion_off_the_review_queue() {
             )
             .await;
     }
+    let stale = [
+        ("clash", "contradicts"),
+        ("from", &ids[4]),
+        ("to", &ids[5]),
+        ("weight", "1"),
+        ("keep", "to"),
+    ];
+    assert_eq!(
+        visitor.post("/console/review/pair", &stale).await.status,
+        409
+    );
     for (id, response) in [(6, "keep"), (7, "promote")] {
         visitor
             .act(
@@ -284,7 +323,7 @@ async fn a_change_shows_its_stage_tasks_leases_budget_and_receipts() {
         [page.texts("h1"), page.texts("[aria-current=step]")].concat(),
         [MARKUP, "building"]
     );
-    for part in ["It says hello", "held by", "unknown of"] {
+    for part in ["It says hello", "held by", "unknown, limit"] {
         assert_has(page.text(), part);
     }
     repo.implement();

@@ -6,6 +6,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::{hnsw, terms};
+use crate::memory::browse::Sort;
 use crate::memory::index::rows::Rows;
 use crate::memory::rank::{self, Filter};
 use crate::memory::vectors::Embedding;
@@ -36,6 +37,32 @@ macro_rules! admitted {
                  < least(($2->>'createdBefore')::timestamptz, ($2->>'asOf')::timestamptz, 'infinity')
          THEN true END"
     };
+}
+
+/// A stretch of the atoms that pass the filter, in the order of [`Sort::key`]. None stands for every namespace.
+pub async fn listed(
+    pool: &sqlx::PgPool,
+    scope: Option<Vec<String>>,
+    filter: &Filter,
+    sort: Sort,
+    places: std::ops::Range<usize>,
+) -> sqlx::Result<Vec<Uuid>> {
+    let order = match sort {
+        Sort::Updated => "updated_at DESC",
+        Sort::Created => "created_at DESC",
+        Sort::Importance => "importance DESC, updated_at DESC",
+    };
+    let ids = sqlx::query_scalar(AssertSqlSafe(format!(
+        "SELECT id FROM atoms WHERE ($1::text[] IS NULL OR namespace = ANY($1)) AND {}
+         ORDER BY {order}, sequence DESC NULLS LAST, id LIMIT $3 OFFSET $4",
+        admitted!()
+    )));
+    ids.bind(scope)
+        .bind(Json(filter))
+        .bind(places.len() as i64)
+        .bind(places.start as i64)
+        .fetch_all(pool)
+        .await
 }
 
 pub struct Finder<'a> {
@@ -212,20 +239,6 @@ impl Finder<'_> {
             }
         }
         nearest("embedding <=> $5").fetch_all(&self.rows.pool).await
-    }
-
-    pub async fn latest(&self, most: usize) -> sqlx::Result<Vec<Uuid>> {
-        let latest = sqlx::query_scalar(concat!(
-            "SELECT id FROM atoms WHERE namespace = $1 AND ",
-            admitted!(),
-            " ORDER BY created_at DESC, coalesce(sequence, 0) DESC, id DESC LIMIT $3"
-        ));
-        latest
-            .bind(self.namespace)
-            .bind(self.filter)
-            .bind(most as i64)
-            .fetch_all(&self.rows.pool)
-            .await
     }
 
     pub async fn by_period(&self, period: Period) -> sqlx::Result<Vec<Uuid>> {

@@ -17,6 +17,7 @@ use super::rows::{Rows, is_strong, select_entries};
 use crate::memory::Result;
 use crate::memory::rank::Filter;
 use candidates::Finder;
+pub use candidates::listed;
 pub use hnsw::Builder;
 
 /// A namespace no larger than this is simply read whole.
@@ -143,24 +144,5 @@ pub async fn draw(
         tokio::try_join!(loading, gaps.bind(&ids).fetch_all(&rows.pool))?;
     sampling.after_gap = gaps.into_iter().collect();
     shard.sampling = Some(sampling);
-    Ok(shard)
-}
-
-pub async fn latest(
-    rows: &Rows,
-    namespace: &str,
-    filter: &Filter,
-    most: usize,
-) -> sqlx::Result<Shard> {
-    let ids = Finder {
-        rows,
-        namespace,
-        filter: Json(filter),
-    }
-    .latest(most)
-    .await?;
-    let mut shard = Shard::new(namespace);
-    rows.load(rows.query(BY_IDS, namespace).bind(ids), &mut shard)
-        .await?;
     Ok(shard)
 }

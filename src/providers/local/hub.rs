@@ -8,7 +8,7 @@ use anyhow::Context;
 use reqwest::StatusCode;
 use url::Url;
 
-use super::service::endpoint;
+use crate::providers::service::endpoint;
 use crate::{files, progress};
 
 pub struct ModelFiles {
@@ -35,27 +35,49 @@ impl ModelFiles {
         }
     }
 
-    /// The first of `names` that the model has.
-    pub async fn first_of(&self, names: &[&str]) -> anyhow::Result<Option<PathBuf>> {
-        let present = || {
-            names
-                .iter()
-                .map(|name| self.folder.join(name))
-                .find(|it| it.exists())
-        };
-        let Some((model, base)) = self.remote.as_ref().filter(|_| present().is_none()) else {
-            return Ok(present());
-        };
-        files::create_private_dir(&self.folder)?;
-        let _alone = files::lock(&self.folder.join("download.lock")).await?;
-        for name in names {
-            if present().is_some() {
-                break;
-            }
-            (download(&endpoint(base, name), &self.folder.join(name)).await)
-                .with_context(|| format!("cannot download {name} of {model}"))?;
+    /// Keeps other processes from downloading the same files meanwhile.
+    pub async fn lock(&self) -> anyhow::Result<Option<std::fs::File>> {
+        // A cache that was filled beforehand may be read-only.
+        if self.remote.is_none() || self.is_complete() {
+            return Ok(None);
         }
-        Ok(present())
+        files::create_private_dir(&self.folder)?;
+        files::lock(&self.folder.join("download.lock"))
+            .await
+            .map(Some)
+    }
+
+    fn is_complete(&self) -> bool {
+        self.present(&["tokenizer.json"])
+            .and(self.present(&super::GRAPHS))
+            .is_some()
+    }
+
+    /// Where to keep a file that was made from the model's, unless they are the user's own.
+    pub fn in_cache(&self, name: &str) -> Option<PathBuf> {
+        self.remote.as_ref().map(|_| self.folder.join(name))
+    }
+
+    pub fn present(&self, names: &[&str]) -> Option<PathBuf> {
+        names
+            .iter()
+            .map(|name| self.folder.join(name))
+            .find(|it| it.exists())
+    }
+
+    /// The first of `names` that the model has, downloaded if need be.
+    pub async fn first_of(&self, names: &[&str]) -> anyhow::Result<Option<PathBuf>> {
+        for name in names {
+            if let Some((model, base)) = self
+                .remote
+                .as_ref()
+                .filter(|_| self.present(names).is_none())
+            {
+                (download(&endpoint(base, name), &self.folder.join(name)).await)
+                    .with_context(|| format!("cannot download {name} of {model}"))?;
+            }
+        }
+        Ok(self.present(names))
     }
 }
 
