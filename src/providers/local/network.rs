@@ -17,6 +17,8 @@ use super::Graph;
 const MOST_TOKENS: usize = 256;
 /// Tokens in one run of the network, padding included. A run of this size stays in a core's cache.
 const RUN_TOKENS: usize = 256;
+/// Up to this many, waking a second thread costs more than it saves.
+const FEW_TOKENS: usize = 32;
 
 /// Each has threads of its own, so that a query never queues behind a batch.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,9 +27,10 @@ pub enum Urgency {
     Batch,
 }
 
-static POOLS: LazyLock<[Arc<ThreadPool>; 2]> = LazyLock::new(|| {
+/// For a few tokens, for queries, and for batches.
+static POOLS: LazyLock<[Arc<ThreadPool>; 3]> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    [cores.min(4), cores].map(|threads| Arc::new(ThreadPool::with_num_threads(threads)))
+    [1, cores.min(4), cores].map(|threads| Arc::new(ThreadPool::with_num_threads(threads)))
 });
 static BATCHES_AT_WORK: AtomicUsize = AtomicUsize::new(0);
 
@@ -130,7 +133,12 @@ impl Network {
             let fitting = RUN_TOKENS / rest.first()?.1.count().max(1);
             rest.split_off(..fitting.clamp(1, rest.len()))
         }));
-        let pool = &POOLS[urgency as usize];
+        let [for_few, for_queries, for_batches] = &*POOLS;
+        let pool = match urgency {
+            _ if texts.iter().map(Tokens::count).sum::<usize>() <= FEW_TOKENS => for_few,
+            Urgency::Query => for_queries,
+            Urgency::Batch => for_batches,
+        };
         let run_group = |group: &[(usize, &Tokens)]| {
             let output = self.run_padded(group, pool)?;
             let (each, last) = (
