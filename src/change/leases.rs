@@ -78,6 +78,12 @@ impl Leases<'_> {
         Ok(live)
     }
 
+    pub async fn held_by(&self, subject: &str, holder: &str) -> Result<Vec<Lease>, Denied> {
+        let mut held = self.of(subject).await?;
+        held.retain(|it| it.holder == holder);
+        Ok(held)
+    }
+
     /// One that has expired meanwhile is gone just the same.
     pub async fn release(&self, lease: &Lease) -> Result<(), Denied> {
         match self

@@ -181,24 +181,7 @@ pub async fn import_legacy(config: &Config, dry_run: bool) -> anyhow::Result<()>
     );
     with_app(config, async |app| {
         let mut importer = Importer::new(&app.memory, owner, dry_run).await?;
-        let (mut last_id, mut scanned, mut failed) = (settings.resume_after_id, 0, 0);
-        loop {
-            let page = table.page_after(last_id).await?;
-            let Some(end) = page.last().map(|(id, _)| *id) else { break };
-            scanned += page.len();
-            let rows = page.len();
-            let readable = page.into_iter().filter_map(|(id, item)| item.inspect_err(|fault| eprintln!("id {id}: {fault}")).ok());
-            let items: Vec<_> = readable.collect();
-            failed += rows - items.len();
-            let stops = failed > 0 && settings.atomic_batch && !dry_run;
-            if !stops {
-                importer.add(items).await?;
-                last_id = Some(end);
-            }
-            let imported = importer.tally.created + importer.tally.present;
-            eprintln!("scanned={scanned} imported={imported} failed={failed} last_id={}", last_id.map(|id| id.to_string()).unwrap_or_default());
-            ensure!(!stops, "this batch was not imported. Mend those rows, or set LEGACY_ATOMIC_BATCH=false to pass over them; resume with LEGACY_RESUME_AFTER_ID");
-        }
+        let failed = table.import(&mut importer, dry_run, report_legacy).await?;
         if !dry_run {
             embed_missing(app).await;
         }
@@ -206,4 +189,20 @@ pub async fn import_legacy(config: &Config, dry_run: bool) -> anyhow::Result<()>
         Ok(())
     })
     .await
+}
+
+fn report_legacy(
+    legacy::Progress {
+        scanned,
+        imported,
+        failed,
+        last_id,
+        faults,
+    }: &legacy::Progress,
+) {
+    faults
+        .iter()
+        .for_each(|(id, fault)| eprintln!("id {id}: {fault}"));
+    let last_id = last_id.map(|id| id.to_string()).unwrap_or_default();
+    eprintln!("scanned={scanned} imported={imported} failed={failed} last_id={last_id}");
 }

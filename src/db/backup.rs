@@ -229,8 +229,9 @@ pub async fn restore(
                      RAISE 'this backup is from a newer version; upgrade Foundation';
                  END IF;
              END $$;
+             {}
              COMMIT; ANALYZE atoms;\n",
-            super::migrate::LATEST
+            super::migrate::LATEST, include_str!("../../migrations/0010_console-sessions.sql")
         );
         let _ = input.write_all(closing.as_bytes()).await;
     }

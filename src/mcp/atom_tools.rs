@@ -134,35 +134,17 @@ async fn bulk_create(
         include_details,
     }: Detailed<Bulk>,
 ) -> Result<BulkResult> {
-    let (mut valid, mut faults) = (Vec::new(), Vec::new());
-    for (index, item) in given.items.into_iter().enumerate() {
-        match item {
-            Err(fault) if given.atomic => {
-                return Err(Error::Invalid(format!("Item {index}: {fault}")));
-            }
-            item => faults.push(item.map(|new| valid.push(new)).err()),
-        }
-    }
-    let mut stored = call
+    let stored = call
         .memory
-        .create_many(&call.grants, valid, given.atomic)
-        .await?
-        .into_iter();
-    let results = faults.into_iter().enumerate().filter_map(|(index, fault)| {
-        let (created, error) = match fault
-            .map(Error::Invalid)
-            .map(Err)
-            .or_else(|| stored.next())?
-        {
-            Ok(stored) => (Some(Created::new(stored, include_details)), None),
-            Err(error) => (None, Some(error.to_string())),
-        };
-        Some(Item {
-            index,
-            ok: created.is_some(),
-            created,
-            error,
-        })
+        .create_each(&call.grants, given.items, given.atomic)
+        .await?;
+    let results = stored.into_iter().enumerate().map(|(index, result)| Item {
+        index,
+        ok: result.is_ok(),
+        error: result.as_ref().err().map(Error::to_string),
+        created: result
+            .ok()
+            .map(|stored| Created::new(stored, include_details)),
     });
     Ok(BulkResult {
         results: results.collect(),

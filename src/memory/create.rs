@@ -154,6 +154,29 @@ impl Memory {
         write.commit().await?;
         Ok(results)
     }
+
+    /// The same for items of which some could not be read, and fail with why.
+    pub async fn create_each(
+        &self,
+        grants: &Grants,
+        items: Vec<std::result::Result<NewAtom, String>>,
+        atomic: bool,
+    ) -> Result<Vec<Result<Stored>>> {
+        let (mut valid, mut faults) = (Vec::new(), Vec::new());
+        for (index, item) in items.into_iter().enumerate() {
+            match item {
+                Err(fault) if atomic => {
+                    return Err(Error::Invalid(format!("Item {index}: {fault}")));
+                }
+                item => faults.push(item.map(|new| valid.push(new)).err()),
+            }
+        }
+        let mut stored = self.create_many(grants, valid, atomic).await?.into_iter();
+        let results = faults
+            .into_iter()
+            .filter_map(|fault| fault.map(Error::Invalid).map(Err).or_else(|| stored.next()));
+        Ok(results.collect())
+    }
 }
 
 impl Write<'_> {

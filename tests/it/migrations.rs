@@ -85,6 +85,18 @@ async fn every_older_schema_opens_with_its_data_untouched() {
 }
 
 #[tokio::test]
+async fn schema_9_opens_untouched_and_gains_sessions_even_after_a_backup_that_lacked_them() {
+    let Old { home, sql, _server } = database_at(9).await;
+    let before = sql.one(CONTENTS).await;
+    home.ok(&["migrate"]).await;
+    sql.run("DROP TABLE console_sessions").await;
+    home.ok(&["backup", "lacking.dump"]).await;
+    home.ok(&["restore", "--replace", "lacking.dump"]).await;
+    assert_eq!(sql.one(CONTENTS).await, before);
+    assert_eq!(sql.one("SELECT count(*) FROM console_sessions").await, "0");
+}
+
+#[tokio::test]
 async fn a_schema_that_this_program_cannot_use_stops_the_start() {
     let Old { home, sql, _server } = database_at(5).await;
     assert_has(

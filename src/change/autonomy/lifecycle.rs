@@ -7,9 +7,10 @@ use serde_json::json;
 use super::calls::Arguments;
 use super::check_bypass;
 use super::driver::{Driver, INDEX, journal_of, plain};
-use super::outline::{Outline, Phase, SPEC_ROOT};
+use super::outline::{Outline, Phase};
 use super::refusal::{Code, Result, required};
 use super::session::{Counters, GateStatus, Pause, Session, Status, VERSION};
+use super::spec_json::SPEC_ROOT;
 use crate::change::Project;
 use crate::change::policy::MAIN_SESSION;
 use crate::change::shell::cannot_fail;
@@ -385,12 +386,7 @@ impl Driver<'_> {
     /// Frees the tasks of the session's change that `holder` has leased.
     pub async fn release_tasks(&self, holder: &str) -> Result<()> {
         let leases = self.project.leases().await;
-        for lease in leases
-            .of(&self.session.spec_id)
-            .await?
-            .iter()
-            .filter(|it| it.holder == holder)
-        {
+        for lease in &leases.held_by(&self.session.spec_id, holder).await? {
             leases.release(lease).await?;
         }
         Ok(())

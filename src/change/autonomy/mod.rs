@@ -13,6 +13,7 @@ mod results;
 mod review;
 mod session;
 mod spec_file;
+mod spec_json;
 mod steps;
 mod views;
 mod work;

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::outline::{AUTHOR, Outline, SPEC_ROOT, journaled};
+use super::outline::Outline;
 use super::refusal::{Code, Result};
+use super::spec_json::{AUTHOR, SPEC_ROOT, journaled};
 use crate::change::faults::Faults;
 use crate::change::plan::usual_test_command;
 use crate::change::project::names_in;

@@ -72,10 +72,8 @@ impl Driver<'_> {
         .await?;
         let leases = self.project.leases().await;
         for lease in leases
-            .of(&self.session.spec_id)
+            .held_by(&self.session.spec_id, &self.session.session_id)
             .await?
-            .iter()
-            .filter(|it| it.holder == self.session.session_id)
         {
             leases
                 .renew(lease.generation, self.project.policy.execution.lease_term())

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use super::{Incoming, Item};
+use super::{Importer, Incoming, Item};
 use crate::config;
 use crate::memory::atom::Kind;
 use crate::memory::fields::{Namespace, Object};
@@ -28,6 +28,17 @@ struct Columns {
     kind: Option<String>,
     parent: Value,
     created_at: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    pub scanned: usize,
+    pub imported: u64,
+    pub failed: usize,
+    /// Where to resume.
+    pub last_id: Option<i64>,
+    /// Those of the latest batch, by id.
+    pub faults: Vec<(i64, String)>,
 }
 
 impl Table {
@@ -63,8 +74,44 @@ impl Table {
         })
     }
 
+    /// Imports batch after batch, telling `report` of each. Returns how many rows could not be read.
+    pub async fn import(
+        &mut self,
+        importer: &mut Importer<'_>,
+        is_dry_run: bool,
+        report: impl Fn(&Progress),
+    ) -> anyhow::Result<usize> {
+        let mut progress = Progress {
+            last_id: self.settings.resume_after_id,
+            ..Progress::default()
+        };
+        loop {
+            let page = self.page_after(progress.last_id).await?;
+            let Some(end) = page.last().map(|(id, _)| *id) else {
+                return Ok(progress.failed);
+            };
+            progress.scanned += page.len();
+            progress.faults.clear();
+            let items = Vec::from_iter(page.into_iter().filter_map(|(id, item)| {
+                item.map_err(|fault| progress.faults.push((id, fault))).ok()
+            }));
+            progress.failed += progress.faults.len();
+            let stops = progress.failed > 0 && self.settings.atomic_batch && !is_dry_run;
+            if !stops {
+                importer.add(items).await?;
+                (progress.last_id, progress.imported) =
+                    (Some(end), importer.tally.created + importer.tally.present);
+            }
+            report(&progress);
+            anyhow::ensure!(
+                !stops,
+                "this batch was not imported. Mend those rows, or set LEGACY_ATOMIC_BATCH=false to pass over them; resume with LEGACY_RESUME_AFTER_ID"
+            );
+        }
+    }
+
     /// The next batch, with each row's id.
-    pub async fn page_after(
+    async fn page_after(
         &mut self,
         id: Option<i64>,
     ) -> anyhow::Result<Vec<(i64, Result<Item, String>)>> {
