@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::arguments;
 use super::slow_calls::SlowCalls;
-use super::tool::{Failure, Hint, Tool, envelope};
+use super::tool::{Envelope, Failure, Hint, Tool};
 use crate::change::Changes;
 use crate::change::autonomy::{Arguments, Call, Code, GateArguments, Result};
 use crate::config::FeatureFlags;
@@ -42,13 +42,14 @@ pub fn all(flags: &FeatureFlags, changes: &Arc<Changes>) -> impl Iterator<Item =
         }))
 }
 
-fn enveloped(result: Result) -> String {
-    result
-        .map_or_else(
-            |refusal| envelope(refusal.data(), Some(refusal.message)),
-            |data| envelope(data, None),
-        )
-        .to_string()
+fn enveloped(result: Result) -> Envelope {
+    match result {
+        Ok(data) => Envelope { data, error: None },
+        Err(refusal) => Envelope {
+            data: refusal.data(),
+            error: Some(refusal.message),
+        },
+    }
 }
 
 fn tool<A: DeserializeOwned + JsonSchema + Into<Arguments>>(
@@ -92,7 +93,8 @@ fn tool<A: DeserializeOwned + JsonSchema + Into<Arguments>>(
                             "Foundation is still at work; make this very call again",
                         ))))
                     })
-                    .map_err(Failure::Other)
+                    .map_err(Failure::Other)?
+                    .into_reply()
             }
         },
     )

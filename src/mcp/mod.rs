@@ -171,9 +171,7 @@ impl Server {
             .await
             .map_err(|error| memory::Error::from(error).into())
             .flatten();
-        let is_ok = result
-            .as_ref()
-            .is_ok_and(|it| !tool::is_failed_envelope(it));
+        let is_ok = result.is_ok();
         let labels = [("tool", label), ("outcome", outcome(is_ok).to_owned())];
         metrics::counter!("foundation_tool_calls_total", &labels).increment(1);
         if !is_ok {
@@ -247,7 +245,9 @@ impl ServerHandler for Server {
             ))])
         };
         let result = match self.call(&caller, request, &context.meta).await {
-            Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]),
+            Ok(json) | Err(Failure::Enveloped(json)) => {
+                CallToolResult::success(vec![ContentBlock::text(json)])
+            }
             Err(Failure::Arguments(message)) => failed("MCP error -32602", &message),
             Err(Failure::Memory(denied @ memory::Error::Denied(_))) => {
                 return Err(caller.refuse(denied));

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::arguments;
-use super::tool::{Hint, Tool, envelope};
+use super::tool::{Envelope, Hint, Tool};
 use crate::auth::Grants;
 use crate::count::Count;
 use crate::research::extract::{Extract, Extracted};
@@ -75,9 +75,9 @@ pub fn tool() -> Tool {
         &[Hint::OpenWorld],
         DESCRIPTION,
         |app, grants, schema, given| async move {
-            Ok(answer(&app.wait().await.research, &grants, &schema, given)
+            answer(&app.wait().await.research, &grants, &schema, given)
                 .await
-                .to_string())
+                .into_reply()
         },
     )
 }
@@ -89,14 +89,11 @@ pub fn waits(arguments: &Value) -> bool {
     )
 }
 
-/// What goes in the envelope: its data, and its error if it failed.
-struct Reply(Value, Option<String>);
-
-fn failure(code: &str, kind: &str, message: String) -> Reply {
-    Reply(
-        json!({"error_code": code, "error_type": kind}),
-        Some(message),
-    )
+fn failure(code: &str, kind: &str, message: String) -> Envelope {
+    Envelope {
+        data: json!({"error_code": code, "error_type": kind}),
+        error: Some(message),
+    }
 }
 
 async fn answer(
@@ -104,14 +101,14 @@ async fn answer(
     grants: &Grants,
     schema: &JsonObject,
     given: JsonObject,
-) -> Value {
+) -> Envelope {
     let done = match arguments::read(schema, given) {
         Ok(arguments) => act(research, grants, arguments).await,
         Err(fault) => Err(Error::Invalid(
             crate::text::size::prefix(&fault, 1000).to_owned(),
         )),
     };
-    let Reply(data, error) = done.unwrap_or_else(|error| {
+    done.unwrap_or_else(|error| {
         let (code, kind) = match error {
             Error::Invalid(_) => ("VALIDATION_ERROR", "validation"),
             Error::Missing(_) => ("MISSING_REQUIRED", "validation"),
@@ -120,11 +117,10 @@ async fn answer(
             Error::Database(_) => ("INTERNAL_ERROR", "internal"),
         };
         failure(code, kind, error.to_string())
-    });
-    envelope(data, error)
+    })
 }
 
-async fn act(research: &Research, grants: &Grants, given: Arguments) -> Result<Reply> {
+async fn act(research: &Research, grants: &Grants, given: Arguments) -> Result<Envelope> {
     let id = given
         .research_id
         .as_deref()
@@ -194,10 +190,10 @@ async fn act(research: &Research, grants: &Grants, given: Arguments) -> Result<R
             ));
         }
     };
-    Ok(Reply(data, None))
+    Ok(Envelope { data, error: None })
 }
 
-fn extracted(Extracted { sources, failures }: Extracted) -> Reply {
+fn extracted(Extracted { sources, failures }: Extracted) -> Envelope {
     let stats = json!({"requested": sources.len() + failures.len(), "succeeded": sources.len(), "failed": failures.len()});
     let mut reply = match failures.first().filter(|_| sources.is_empty()) {
         Some(first) => {
@@ -212,9 +208,12 @@ fn extracted(Extracted { sources, failures }: Extracted) -> Reply {
                 format!("{}: {}", first.url, first.error),
             )
         }
-        None => Reply(json!({}), None),
+        None => Envelope {
+            data: json!({}),
+            error: None,
+        },
     };
-    let data = &mut reply.0;
+    let data = &mut reply.data;
     (data["action"], data["sources"], data["stats"]) = ("extract".into(), sources.into(), stats);
     if !failures.is_empty() {
         (data["failed_urls"], data["error_details"]) = (

@@ -15,19 +15,25 @@ const PATIENCE: Duration = Duration::from_secs(45);
 /// An answer that nobody came back for is out of date after this.
 const KEPT: Duration = Duration::from_secs(120);
 
-type Pending = Shared<BoxFuture<'static, Result<String, String>>>;
+type Pending<T> = Shared<BoxFuture<'static, Result<T, String>>>;
 
 /// The same call again joins the one at work, so its answer is not lost.
-#[derive(Clone, Default)]
-pub struct SlowCalls(Arc<Mutex<HashMap<String, Pending>>>);
+#[derive(Clone)]
+pub struct SlowCalls<T = String>(Arc<Mutex<HashMap<String, Pending<T>>>>);
 
-impl SlowCalls {
+impl<T> Default for SlowCalls<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T: Clone + Send + Sync + 'static> SlowCalls<T> {
     /// None while the work goes on.
     pub async fn join_or_start(
         &self,
         key: String,
-        work: impl Future<Output = anyhow::Result<String>> + Send + 'static,
-    ) -> Option<Result<String, String>> {
+        work: impl Future<Output = anyhow::Result<T>> + Send + 'static,
+    ) -> Option<Result<T, String>> {
         let start = || self.start(key.clone(), work);
         let pending = lock(&self.0)
             .entry(key.clone())
@@ -40,8 +46,8 @@ impl SlowCalls {
     fn start(
         &self,
         key: String,
-        work: impl Future<Output = anyhow::Result<String>> + Send + 'static,
-    ) -> Pending {
+        work: impl Future<Output = anyhow::Result<T>> + Send + 'static,
+    ) -> Pending<T> {
         let task = tokio::spawn(tracing::Instrument::in_current_span(work));
         let told = task.map(|ended| {
             ended
@@ -59,7 +65,7 @@ impl SlowCalls {
         pending
     }
 
-    fn forget(&self, key: &str, pending: &Pending) {
+    fn forget(&self, key: &str, pending: &Pending<T>) {
         lock(&self.0).retain(|known, it| known != key || !it.ptr_eq(pending));
     }
 }

@@ -27,6 +27,8 @@ pub enum Hint {
 pub enum Failure {
     Arguments(String),
     Memory(memory::Error),
+    /// An envelope that says so. To MCP it is a result like any other.
+    Enveloped(String),
     Other(String),
 }
 
@@ -120,10 +122,20 @@ impl Tool {
 }
 
 /// How the tools that came from foundry-mcp answer, whether they succeed or fail.
-pub fn envelope(data: Value, error: Option<String>) -> Value {
-    json!({"success": error.is_none(), "data": data, "error": error, "meta": {"version": "response-v2", "request_id": uuid::Uuid::new_v4()}})
+#[derive(Clone)]
+pub struct Envelope {
+    pub data: Value,
+    pub error: Option<String>,
 }
 
-pub fn is_failed_envelope(reply: &str) -> bool {
-    reply.starts_with(r#"{"success":false"#)
+impl Envelope {
+    pub fn into_reply(self) -> Result<String, Failure> {
+        let success = self.error.is_none();
+        let text = json!({"success": success, "data": self.data, "error": self.error, "meta": {"version": "response-v2", "request_id": uuid::Uuid::new_v4()}}).to_string();
+        if success {
+            Ok(text)
+        } else {
+            Err(Failure::Enveloped(text))
+        }
+    }
 }
