@@ -267,27 +267,32 @@ impl Memory {
 
     pub async fn stats(&self, grants: &Grants, namespace: Option<&Namespace>) -> Result<Stats> {
         let stats = sqlx::query_as(
-            "WITH seen AS (
-                 SELECT id, kind, status, embedding_model, expires_at, importance, confidence, access_count, created_at, updated_at
-                 FROM atoms WHERE $1::text[] IS NULL OR namespace = ANY($1)
+            "WITH groups AS (
+                 SELECT kind, status, count(*) AS atoms, count(embedding_model) AS embedded,
+                     count(*) FILTER (WHERE expires_at <= now()) AS expired,
+                     sum(importance) AS importance, sum(confidence) AS confidence, sum(access_count::float8) AS accesses,
+                     min(created_at) AS oldest, max(updated_at) AS latest
+                 FROM atoms WHERE $1::text[] IS NULL OR namespace = ANY($1) GROUP BY kind, status
              )
              SELECT $2::text AS namespace, totals.*, feedback.*,
                  (SELECT coalesce(jsonb_agg(each ORDER BY count DESC, kind), '[]')
-                  FROM (SELECT kind, count(*) FROM seen GROUP BY kind) AS each) AS kinds
+                  FROM (SELECT kind, sum(atoms) AS count FROM groups GROUP BY kind) AS each) AS kinds
              FROM (
-                 SELECT count(*) AS total, count(*) FILTER (WHERE status = 'active') AS active,
-                     count(*) FILTER (WHERE status = 'resolved') AS resolved,
-                     count(*) FILTER (WHERE status = 'superseded') AS superseded,
-                     count(*) FILTER (WHERE status = 'deprecated') AS deprecated,
-                     count(*) FILTER (WHERE status = 'archived') AS archived,
-                     count(*) FILTER (WHERE status = 'deleted') AS deleted,
-                     count(embedding_model) AS embedded, count(*) FILTER (WHERE expires_at <= now()) AS expired,
-                     avg(importance) AS average_importance, avg(confidence) AS average_confidence,
-                     avg(access_count)::float8 AS average_access_count,
-                     min(created_at) AS oldest_created_at, max(updated_at) AS latest_updated_at
-                 FROM seen
+                 SELECT coalesce(sum(atoms), 0)::bigint AS total,
+                     coalesce(sum(atoms) FILTER (WHERE status = 'active'), 0)::bigint AS active,
+                     coalesce(sum(atoms) FILTER (WHERE status = 'resolved'), 0)::bigint AS resolved,
+                     coalesce(sum(atoms) FILTER (WHERE status = 'superseded'), 0)::bigint AS superseded,
+                     coalesce(sum(atoms) FILTER (WHERE status = 'deprecated'), 0)::bigint AS deprecated,
+                     coalesce(sum(atoms) FILTER (WHERE status = 'archived'), 0)::bigint AS archived,
+                     coalesce(sum(atoms) FILTER (WHERE status = 'deleted'), 0)::bigint AS deleted,
+                     coalesce(sum(embedded), 0)::bigint AS embedded, coalesce(sum(expired), 0)::bigint AS expired,
+                     sum(importance) / sum(atoms) AS average_importance, sum(confidence) / sum(atoms) AS average_confidence,
+                     sum(accesses) / sum(atoms) AS average_access_count,
+                     min(oldest) AS oldest_created_at, max(latest) AS latest_updated_at
+                 FROM groups
              ) AS totals, (
-                 SELECT count(*), avg(signal)::float8 AS average_signal FROM atom_feedback JOIN seen ON seen.id = atom_id
+                 SELECT count(*), avg(signal)::float8 AS average_signal FROM atom_feedback JOIN atoms ON atoms.id = atom_id
+                 WHERE $1::text[] IS NULL OR atoms.namespace = ANY($1)
              ) AS feedback",
         );
         let stats = stats

@@ -43,7 +43,8 @@ pub fn tokenize(text: &str, mut emit: impl FnMut(&str, Role)) {
         let (gap, tail) = rest.split_at(start);
         opens_sentence |= gap.contains(['.', '!', '?', ':', '\n']);
         let script = tail.chars().next().map_or(Script::None, Script::of);
-        let continues = |it: char| Script::of(it) == script || is_combining_mark(it);
+        let continues =
+            |it: char| Script::of(it) == script || (!it.is_ascii() && is_combining_mark(it));
         let (run, after) = tail.split_at(tail.find(|it| !continues(it)).unwrap_or(tail.len()));
         rest = after;
         match script {

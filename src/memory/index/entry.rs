@@ -48,12 +48,12 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub(super) fn from_row(namespace: &Arc<str>, row: &PgRow) -> sqlx::Result<Self> {
+    pub(super) fn from_row(row: &PgRow) -> sqlx::Result<Self> {
         let links: Option<Json<Box<[Link]>>> = row.try_get("links")?;
         let accessed: Option<Time> = row.try_get("last_accessed_at")?;
         Ok(Self {
             id: row.try_get("id")?,
-            namespace: Arc::clone(namespace),
+            namespace: row.try_get::<&str, _>("namespace")?.into(),
             content: row.try_get::<&str, _>("content")?.into(),
             summary: row.try_get::<Option<&str>, _>("summary")?.map(Box::from),
             tags: row.try_get::<Vec<String>, _>("tags")?.into(),

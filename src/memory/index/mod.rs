@@ -5,6 +5,7 @@
 //! the memory budget is served from PostgreSQL.
 
 mod entry;
+mod footprint;
 mod past;
 mod postings;
 mod quantized;
@@ -42,8 +43,8 @@ use sync::Head;
 /// Past either of these, ranking takes long enough to move off the async threads.
 const INLINE_INDEX_BYTES: usize = 4 << 20;
 const INLINE_QUERY_BYTES: usize = 500;
-/// Its tables and locks, which matter when there are thousands of small ones.
-const BYTES_PER_NAMESPACE: usize = 3072;
+/// Its shard, lock and name, which matter when there are thousands of small ones.
+const BYTES_PER_NAMESPACE: usize = size_of::<sync::Cached>() + 512;
 const LOADED_TOGETHER: usize = 2000;
 
 pub(super) struct Index {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Slot;
+use super::footprint::{BLOCK, of_list, of_map};
 use crate::text::terms::{self, Role};
 
 pub type TermId = u32;
@@ -30,6 +31,7 @@ pub struct Postings {
     /// Saves stemming a word each time that it occurs.
     by_token: HashMap<Arc<str>, TermId>,
     spellings: Vec<Spelling>,
+    /// Of the words and their lists.
     bytes: usize,
 }
 
@@ -50,8 +52,9 @@ impl Postings {
             match list.last_mut().filter(|last| { last.slot } == slot) {
                 Some(last) => last.count = last.count.saturating_add(1),
                 None => {
+                    self.bytes -= of_list(list);
                     list.push(Posting { slot, count: 1 });
-                    self.bytes += size_of::<Posting>() * 3 / 2;
+                    self.bytes += of_list(list);
                 }
             }
         });
@@ -67,6 +70,7 @@ impl Postings {
             .entry(terms::stem(token).into())
             .or_insert_with(|| {
                 self.lists.push(Vec::new());
+                self.bytes += 3 * BLOCK + token.len();
                 self.lists.len() as TermId - 1
             });
         let word: Arc<str> = token.into();
@@ -78,7 +82,7 @@ impl Postings {
             });
         }
         self.by_token.insert(word, term);
-        self.bytes += 200 + 2 * token.len();
+        self.bytes += 2 * BLOCK + token.len();
         term
     }
 
@@ -108,5 +112,9 @@ impl Postings {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+            + of_list(&self.lists)
+            + of_list(&self.spellings)
+            + of_map(&self.by_stem)
+            + of_map(&self.by_token)
     }
 }

@@ -4,6 +4,7 @@ use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::Slot;
+use super::footprint::of_list;
 use super::sketches::Sketches;
 
 /// The most that keeps a dot product of 16,000 dimensions within 32 bits.
@@ -168,8 +169,8 @@ impl Quantized {
     }
 
     pub fn bytes(&self) -> usize {
-        self.values.len()
-            + size_of_val(&*self.scales)
+        of_list(&self.values)
+            + of_list(&self.scales)
             + self.sketches.as_ref().map_or(0, |it| it.bytes())
     }
 }

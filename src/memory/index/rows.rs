@@ -1,7 +1,9 @@
 //! Reads atoms from PostgreSQL into a shard.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
 use sqlx::{Encode, PgPool, Postgres, Row, Type};
@@ -91,7 +93,8 @@ impl Rows {
     ) -> sqlx::Result<()> {
         let mut rows = query.fetch(&self.pool);
         while let Some(row) = rows.try_next().await? {
-            insert(shard, &row)?;
+            let (entry, vector) = read(&row)?;
+            shard.insert(entry, vector.as_ref().map(Embedding::as_slice));
         }
         Ok(())
     }
@@ -100,43 +103,39 @@ impl Rows {
     pub async fn build(
         &self,
         query: Query<'static, Postgres, PgArguments>,
-    ) -> Result<HashMap<String, Shard>> {
+    ) -> Result<HashMap<Arc<str>, Shard>> {
         let mut batches = query
             .fetch(&self.pool)
+            .map(|row| read(&row?))
             .try_chunks(BATCH)
             .map_err(|error| error.1);
         let (mut shards, mut next) = (
-            HashMap::<String, Shard>::default(),
+            HashMap::<Arc<str>, Shard>::default(),
             batches.try_next().await?,
         );
         while let Some(batch) = next {
             let is_small = batch.len() <= INLINE_ROWS;
             let index = move || {
-                for row in &batch {
+                for (entry, vector) in batch {
                     let shard = shards
-                        .entry(row.try_get("namespace")?)
+                        .entry(Arc::clone(&entry.namespace))
                         .or_insert_with_key(|name| Shard::new(name));
-                    insert(shard, row)?;
+                    shard.insert(entry, vector.as_ref().map(Embedding::as_slice));
                 }
-                Ok::<_, sqlx::Error>(shards)
+                shards
             };
             if is_small {
-                (shards, next) = (index()?, batches.try_next().await?);
+                (shards, next) = (index(), batches.try_next().await?);
                 continue;
             }
             let indexing = tokio::task::spawn_blocking(index);
             next = batches.try_next().await?;
-            shards = indexing.await??;
+            shards = indexing.await?;
         }
         Ok(shards)
     }
 }
 
-fn insert(shard: &mut Shard, row: &PgRow) -> sqlx::Result<()> {
-    let vector: Option<Embedding> = row.try_get("embedding")?;
-    shard.insert(
-        Entry::from_row(&shard.namespace, row)?,
-        vector.as_ref().map(Embedding::as_slice),
-    );
-    Ok(())
+fn read(row: &PgRow) -> sqlx::Result<(Entry, Option<Embedding>)> {
+    Ok((Entry::from_row(row)?, row.try_get("embedding")?))
 }

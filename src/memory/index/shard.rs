@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::Entry;
+use super::footprint::{BLOCK, of_list, of_map};
 use super::postings::{Postings, TermId};
 use super::quantized::Quantized;
 use super::stored::Sampling;
@@ -146,7 +147,11 @@ impl Shard {
         )
     }
 
-    pub fn insert(&mut self, entry: Entry, vector: Option<&[f32]>) {
+    pub fn insert(&mut self, mut entry: Entry, vector: Option<&[f32]>) {
+        // One copy of the name serves every entry.
+        if entry.namespace == self.namespace {
+            entry.namespace = Arc::clone(&self.namespace);
+        }
         self.remove(entry.id);
         let slot = self.entries.len() as Slot;
         let others = entry
@@ -218,12 +223,19 @@ impl Shard {
 
     /// An estimate, for the memory budget.
     pub fn bytes(&self) -> usize {
-        let per_slot = size_of::<Entry>()
-            + size_of::<Glance>()
-            + size_of::<Outline>()
-            + size_of::<Dated>()
-            + 104;
-        self.slots() * per_slot + self.text_bytes + self.postings.bytes() + self.vectors.bytes()
+        let by_slot = of_list(&self.dates)
+            + of_list(&self.glances)
+            + of_list(&self.outlines)
+            + of_list(&self.lengths)
+            + of_list(&self.active)
+            + of_list(&self.entries)
+            + of_map(&self.slot_of)
+            + of_map(&self.threads);
+        by_slot
+            + self.slots() * (size_of::<Entry>() + 4 * BLOCK)
+            + self.text_bytes
+            + self.postings.bytes()
+            + self.vectors.bytes()
     }
 }
 

@@ -131,7 +131,7 @@ pub async fn load_whole(rows: &Rows, heads: &[&Head]) -> Result<Vec<Cached>> {
         .await?;
     let cached = |head: &&Head| Cached {
         shard: shards
-            .remove(&head.namespace)
+            .remove(head.namespace.as_str())
             .unwrap_or_else(|| Shard::new(&head.namespace)),
         revision: head.revision,
         epoch: head.epoch,
