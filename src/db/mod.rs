@@ -68,6 +68,11 @@ impl Database {
                     Ok(fresh || connection.ping().await.is_ok())
                 })
             })
+            .after_release(|connection, _| {
+                // Otherwise each connection keeps room for the largest message that it ever carried.
+                connection.shrink_buffers();
+                Box::pin(async { Ok(true) })
+            })
             .connect_lazy_with(options);
         let database = Self { pool, embedded };
         if let Err(error) = reached {
