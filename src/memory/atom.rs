@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
+use strum::VariantArray;
 use uuid::Uuid;
 
 use crate::time::Time;
@@ -22,6 +23,7 @@ use crate::time::Time;
     Deserialize,
     JsonSchema,
     sqlx::Type,
+    VariantArray,
 )]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
@@ -48,20 +50,6 @@ pub enum Status {
     Deprecated,
     Archived,
     Deleted,
-}
-
-impl Kind {
-    pub const ALL: [Self; 9] = [
-        Self::Fact,
-        Self::Preference,
-        Self::Person,
-        Self::Event,
-        Self::Task,
-        Self::Note,
-        Self::Procedure,
-        Self::Concept,
-        Self::Observation,
-    ];
 }
 
 impl fmt::Display for Kind {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use super::faults::Text;
 use crate::count::Count;
@@ -61,7 +62,7 @@ sections! {
         execution: Execution,
         models: Models,
         /// The conditions that call for deeper investigation and review.
-        escalation: Vec<Trigger> = Trigger::ALL.to_vec(),
+        escalation: Vec<Trigger> = Trigger::VARIANTS.to_vec(),
         review: Review,
         approval: Approval,
         sandbox: Sandbox,
@@ -138,6 +139,7 @@ sections! {
 
 words! {
     Tier { Fast, Standard, Deep }
+    #[derive(VariantArray)]
     Trigger { AmbiguousContract, AuthOrSensitiveData, Migration, Concurrency, PublicCompatibility, CrossRepositoryConflict, EvidenceAnomaly, TwoFailedAttempts }
     Independence { #[serde(rename = "self")] Waived, Required }
     Diversity { SingleModel, Required }
@@ -149,19 +151,6 @@ words! {
     ReviewAdapter { ClaudeCli, CodexCli }
     Effort { High }
     Confinement { ReadOnly }
-}
-
-impl Trigger {
-    const ALL: [Self; 8] = [
-        Self::AmbiguousContract,
-        Self::AuthOrSensitiveData,
-        Self::Migration,
-        Self::Concurrency,
-        Self::PublicCompatibility,
-        Self::CrossRepositoryConflict,
-        Self::EvidenceAnomaly,
-        Self::TwoFailedAttempts,
-    ];
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

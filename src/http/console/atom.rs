@@ -4,6 +4,7 @@ use askama::Template;
 use axum::extract::{Form, Path};
 use hyper::StatusCode;
 use serde::Deserialize;
+use strum::VariantArray;
 use uuid::Uuid;
 
 use super::edit::{Edit, with_plain_breaks};

@@ -4,6 +4,7 @@ use askama::Template;
 use axum::extract::Query;
 use chrono::{NaiveDate, NaiveTime};
 use serde::Deserialize;
+use strum::VariantArray;
 
 use super::page::{self, Answer, Problem, Visit, field, filled, render};
 use crate::count::Count;
@@ -20,7 +21,7 @@ const CARD_CHARACTERS: usize = 420;
 /// The bar's width stands for this score, which few hits pass.
 const FULL_BAR: f32 = 1.25;
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, serde::Serialize, VariantArray)]
 #[serde(rename_all = "lowercase")]
 enum Showing {
     #[default]
@@ -31,13 +32,6 @@ enum Showing {
 }
 
 impl Showing {
-    const ALL: [Self; 4] = [
-        Self::Current,
-        Self::Forgotten,
-        Self::Replaced,
-        Self::Everything,
-    ];
-
     fn statuses(self) -> Vec<Status> {
         use Status::*;
         match self {

@@ -1,6 +1,7 @@
 //! How many of a shard's active atoms have each kind, tag and label.
 
 use foldhash::HashMap;
+use strum::VariantArray;
 
 use super::postings::TermId;
 use super::{Entry, Glance};
@@ -11,7 +12,7 @@ const LEAST_TURNS: u32 = 10;
 
 #[derive(Default)]
 pub struct Tally {
-    kinds: [u32; Kind::ALL.len()],
+    kinds: [u32; Kind::VARIANTS.len()],
     tags: HashMap<Box<str>, u32>,
     labels: HashMap<TermId, u32>,
 }
@@ -66,8 +67,9 @@ impl Tally {
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = (Kind, usize)> {
-        Kind::ALL
-            .into_iter()
+        Kind::VARIANTS
+            .iter()
+            .copied()
             .zip(self.kinds.map(|count| count as usize))
     }
 

@@ -1,6 +1,8 @@
 //! The parts of a score, which add up to it.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use strum::VariantArray;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum Signal {
     Words,
     Meaning,
@@ -22,27 +24,8 @@ pub enum Signal {
     Newer,
 }
 
-impl Signal {
-    const ALL: [Self; 14] = [
-        Self::Words,
-        Self::Meaning,
-        Self::Date,
-        Self::Context,
-        Self::Subject,
-        Self::Substance,
-        Self::Reranker,
-        Self::Rank,
-        Self::Importance,
-        Self::Confidence,
-        Self::Recency,
-        Self::Use,
-        Self::Feedback,
-        Self::Newer,
-    ];
-}
-
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Breakdown([f32; Signal::ALL.len()]);
+pub struct Breakdown([f32; Signal::VARIANTS.len()]);
 
 impl Breakdown {
     pub fn total(&self) -> f32 {
@@ -50,7 +33,7 @@ impl Breakdown {
     }
 
     pub fn parts(&self) -> impl Iterator<Item = (Signal, f32)> + use<> {
-        Signal::ALL.into_iter().zip(self.0)
+        Signal::VARIANTS.iter().copied().zip(self.0)
     }
 
     pub(super) fn add(&mut self, signal: Signal, amount: f32) {

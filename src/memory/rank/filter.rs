@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::memory::atom::{Kind, Status};
 use crate::memory::fields::{Tags, Unit};
@@ -72,7 +73,7 @@ impl Filter {
             .iter()
             .fold(0u32, |bits, it| bits | 1 << *it as u32);
         let kinds = if self.kinds.is_empty() {
-            &Kind::ALL
+            Kind::VARIANTS
         } else {
             &self.kinds[..]
         };

@@ -9,6 +9,7 @@ use moka::sync::Cache;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sqlx::PgPool;
+use strum::VariantArray;
 
 use super::decision::{Decision, Plan};
 use super::{Path, Remember, slot};
@@ -18,6 +19,7 @@ use crate::count::Count;
 use crate::crypto;
 use crate::db::budget::{self, Claim, Ledger, Term};
 use crate::memory::Memory;
+use crate::memory::atom::Kind;
 use crate::memory::fields::Query;
 use crate::memory::index::Entry;
 use crate::memory::search::{Mode, Search};
@@ -37,9 +39,7 @@ supersede (the candidate is outdated by it), resolve (the candidate's task or pr
 (the candidate no longer applies). If unsure, create.";
 
 fn schema() -> Value {
-    let kinds = crate::memory::atom::Kind::ALL
-        .map(|kind| kind.to_string())
-        .join("|");
+    let kinds = Vec::from_iter(Kind::VARIANTS.iter().map(Kind::to_string)).join("|");
     crate::providers::generation::strict_schema(&json!({"atoms": [{
         "content": "string", "kind": kinds, "importance": "number", "action": "create|skip|supersede|resolve|deprecate", "targetAtomId": "string?",
     }]}))
