@@ -5,6 +5,7 @@
 //! and `user_id`, `userId` and `userid` meet. Scripts without spaces give character pairs.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use frostem::{Algorithm, Stemmer};
@@ -27,7 +28,12 @@ pub enum Role {
 }
 
 /// Calls `emit` with each folded token of `text`, in order.
-pub fn tokenize(text: &str, mut emit: impl FnMut(&str, Role)) {
+pub fn tokenize(text: &str, emit: impl FnMut(&str, Role)) {
+    tokenize_while(text, || true, emit);
+}
+
+/// The same, for as long as `wants_more` holds before each word.
+fn tokenize_while(text: &str, wants_more: impl Fn() -> bool, mut emit: impl FnMut(&str, Role)) {
     let text: Cow<str> = if text.is_ascii() {
         text.into()
     } else {
@@ -39,9 +45,11 @@ pub fn tokenize(text: &str, mut emit: impl FnMut(&str, Role)) {
         current: String::new(),
     };
     let (mut rest, mut opens_sentence) = (&*text, true);
-    while let Some(start) = rest.find(|it| Script::of(it) != Script::None) {
+    while wants_more()
+        && let Some(start) = rest.find(|it| Script::of(it) != Script::None)
+    {
         let (gap, tail) = rest.split_at(start);
-        opens_sentence |= gap.contains(['.', '!', '?', ':', '\n']);
+        opens_sentence |= gap != " " && gap.contains(['.', '!', '?', ':', '\n']);
         let script = tail.chars().next().map_or(Script::None, Script::of);
         let continues =
             |it: char| Script::of(it) == script || (!it.is_ascii() && is_combining_mark(it));
@@ -79,7 +87,7 @@ pub fn content_stems(text: &str) -> Vec<String> {
 
 /// Who or what a text is about.
 pub struct Subject {
-    pub stem: String,
+    pub token: String,
     /// It stands in a short label before a colon, as a speaker or a project often does.
     pub labelled: bool,
 }
@@ -87,22 +95,30 @@ pub struct Subject {
 /// The first word of `text` that is neither a stop word, a number nor part of a date.
 pub fn subject(text: &str) -> Option<Subject> {
     let opening = &text[..text.floor_char_boundary(LONGEST_WORD_BYTES)];
-    let names = |text: &str| {
-        let mut stems = Vec::new();
-        tokenize(text, |token, role| {
-            let is_name = token.starts_with(char::is_alphabetic) && !lexicon::is_date_word(token);
-            if role == Role::Word && is_name && stems.len() < 3 {
-                stems.push(token.to_owned());
-            }
-        });
-        stems
-    };
-    let label = opening.split_once(": ").map(|(label, _)| names(label));
+    let label = opening.split_once(": ").map(|(label, _)| names(label, 3));
     let label = label.filter(|names| matches!(names.len(), 1 | 2));
     Some(Subject {
         labelled: label.is_some(),
-        stem: stem(label.unwrap_or_else(|| names(opening)).first()?).into_owned(),
+        token: label
+            .unwrap_or_else(|| names(opening, 1))
+            .into_iter()
+            .next()?,
     })
+}
+
+/// The first words that could be a subject. It reads no further once it has `enough`.
+fn names(text: &str, enough: usize) -> Vec<String> {
+    let names = RefCell::new(Vec::new());
+    let note = |token: &str, role| {
+        if role == Role::Word
+            && token.starts_with(char::is_alphabetic)
+            && !lexicon::is_date_word(token)
+        {
+            names.borrow_mut().push(token.to_owned());
+        }
+    };
+    tokenize_while(text, || names.borrow().len() < enough, note);
+    names.take()
 }
 
 /// Numbers and identifiers are left out: one that is off by a digit is another thing.
@@ -226,10 +242,11 @@ impl<F: FnMut(&str, Role)> Words<'_, F> {
 
     /// The parts of `getUserId` or `postgres16`.
     fn parts(&mut self, run: &str) {
-        if !run.is_ascii() || run.len() > LONGEST_WORD_BYTES {
+        let bytes = run.as_bytes();
+        let is_plain = !bytes[0].is_ascii_digit() && bytes[1..].iter().all(u8::is_ascii_lowercase);
+        if is_plain || !run.is_ascii() || run.len() > LONGEST_WORD_BYTES {
             return;
         }
-        let bytes = run.as_bytes();
         let digit_edge = |at: &usize| bytes[at - 1].is_ascii_digit() != bytes[*at].is_ascii_digit();
         let case_edge = |at: &usize| {
             let opens_word = bytes[at - 1].is_ascii_uppercase()
@@ -314,10 +331,12 @@ fn contraction(after: &str) -> Option<(&str, &str)> {
 
 /// The sign that ends `C++`, `F#` or `A+`.
 fn language_sign(run: &str, after: &str) -> Option<&'static str> {
-    let sign = ["++", "#", "+"]
+    if run.len() > 2 || !run.starts_with(char::is_alphabetic) {
+        return None;
+    }
+    ["++", "#", "+"]
         .into_iter()
-        .find(|sign| after.starts_with(sign))?;
-    (run.len() <= 2 && run.starts_with(char::is_alphabetic)).then_some(sign)
+        .find(|sign| after.starts_with(sign))
 }
 
 fn fold_into(folded: &mut String, word: &str) {

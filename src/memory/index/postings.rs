@@ -62,8 +62,8 @@ impl Postings {
     }
 
     fn intern(&mut self, token: &str) -> TermId {
-        if let Some(term) = self.by_token.get(token) {
-            return *term;
+        if let Some(term) = self.term_of_token(token) {
+            return term;
         }
         let term = *self
             .by_stem
@@ -88,6 +88,10 @@ impl Postings {
 
     pub fn term(&self, stem: &str) -> Option<TermId> {
         self.by_stem.get(stem).copied()
+    }
+
+    pub fn term_of_token(&self, token: &str) -> Option<TermId> {
+        self.by_token.get(token).copied()
     }
 
     pub fn list(&self, term: TermId) -> &[Posting] {

@@ -170,7 +170,7 @@ impl Shard {
             particulars: said
                 .map(|(_, said)| Particulars::given_in(prefix(said, DATED_BYTES)))
                 .unwrap_or_default(),
-            subject: subject.and_then(|it| self.postings.term(&it.stem)),
+            subject: subject.and_then(|it| self.postings.term_of_token(&it.token)),
             labelled,
             words,
         };
